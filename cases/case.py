@@ -1,0 +1,108 @@
+"""A case: a model and the data sets to run it on."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import ModelProto
+
+from ..reference.dtypes import NAMES, STRING, DType
+from ..reference.graph import Data, Graph
+from ..reference.schemas import Schema, schema
+from .draw import main_type
+from .values import ORDINARY
+
+
+class Dataset(NamedTuple):
+    inputs: dict[str, Data]
+    kind: str = ORDINARY
+    stored_outputs: list[Data] | None = None
+
+
+class Recipe(NamedTuple):
+    """Everything that a generated case follows from."""
+
+    schema: Schema
+    dtype: DType
+    choices: tuple[int, ...]
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    graph: Graph
+    datasets: list[Dataset]
+    name: str = ""  # pinned cases have one
+    recipe: Recipe | None = None
+    fixed: frozenset[str] = frozenset()  # the inputs whose content is part of the structure
+    model: ModelProto | None = field(default=None, repr=False)  # a stored case runs exactly as it was stored
+
+    @cached_property
+    def graph_id(self) -> str:
+        return _digest(self.graph)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """A hash of the content for each data set. Seeds do not pin cases for good; these do."""
+        return [_digest(dataset.inputs, self.graph_id) for dataset in self.datasets]
+
+    @cached_property
+    def input_dtypes(self) -> dict[str, DType]:
+        fed = {name: declared.dtype for name, declared in self.graph.inputs.items()}
+        return fed | {name: array.dtype for name, array in self.graph.constants.items()}
+
+    @cached_property
+    def cell(self) -> tuple[int, str]:
+        """Its place in the support matrix: the first node's operator version and main dtype."""
+        if self.recipe:
+            return self.recipe.schema.version, NAMES[self.recipe.dtype]
+        first = self.graph.nodes[0]
+        definition = schema(first.op, self.graph.opsets[first.domain], first.domain)
+        main = main_type(definition)
+        names = [name for at, name in enumerate(first.inputs) if name and definition.input(at).type == main]
+        dtypes = [self.input_dtypes[name] for name in names]
+        dtypes += [declared.dtype for declared in self.graph.outputs.values() if declared]
+        return definition.version, NAMES[dtypes[0]] if dtypes else "none"
+
+    @property
+    def ops(self) -> list[str]:
+        return list(dict.fromkeys(node.op for node in self.graph.nodes))
+
+    def only(self, *indices: int) -> "Case":
+        """The same model with just these data sets."""
+        return replace(self, datasets=[self.datasets[index] for index in indices])
+
+
+def arrays_in(data: Any) -> list[Any]:
+    """The tensors of a tensor, a sequence or an empty optional."""
+    return data if isinstance(data, list) else [] if data is None else [data]
+
+
+def _digest(item: Any, salt: str = "") -> str:
+    parts = [salt.encode()]
+    _flatten(item, parts)
+    return blake2b(b"\0".join(parts), digest_size=8).hexdigest()
+
+
+def _flatten(item: Any, parts: list[bytes]) -> None:
+    if isinstance(item, np.ndarray):
+        content = repr(item.tolist()).encode() if item.dtype == STRING else item.tobytes()
+        parts += f"{NAMES[item.dtype]}{item.shape}".encode(), content
+    elif isinstance(item, dict):
+        for key in sorted(item):
+            parts.append(key.encode())
+            _flatten(item[key], parts)
+    elif isinstance(item, Graph):
+        types = [(name, NAMES[t.dtype], t.shape, t.containers) for name, t in item.inputs.items()]
+        parts.append(repr((sorted(item.opsets.items()), types, list(item.outputs))).encode())
+        _flatten(item.constants, parts)
+        for node in item.nodes:
+            parts.append(repr((node.domain, node.op, node.inputs, node.outputs)).encode())
+            _flatten(node.attributes, parts)
+    elif isinstance(item, list) and item and isinstance(item[0], np.ndarray):
+        for array in item:
+            _flatten(array, parts)
+    else:
+        parts.append(repr(item).encode())

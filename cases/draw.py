@@ -1,0 +1,162 @@
+"""The choices that make up a structure. Every choice is a small integer, and 0 is the simplest.
+
+Hypothesis supplies them: in blocks of bytes while searching, one at a time while shrinking.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ..reference.dtypes import DType
+from ..reference.schemas import Schema
+from .values import Shape
+
+T = TypeVar("T")
+Choose = Callable[[int], int]  # n (at most 256) -> a choice in range(n)
+
+# Mostly small; then either side of the widths of vec4 and SIMD registers; now and then a real model's.
+SIZES = (1,) * 9 + (2,) * 10 + (3,) * 9 + (4,) * 7 + (5,) * 4 + (6, 6, 7, 7, 8, 8, 8, 9, 9, 12)
+SIZES += (15, 16, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96, 128, 257, 768)
+ELEMENTS = (256,) * 19 + (2048,) * 12 + (32768,)
+
+
+class Reject(Exception):
+    """These choices give no valid instance."""
+
+
+class Draw:
+    """What a strategy draws from, for one operator version and dtype.
+
+    `given` is the shape that the first `shape()` must return, when the node is to follow another.
+    """
+
+    def __init__(self, choose: Choose, schema: Schema, dtype: DType, given: Shape | None = None) -> None:
+        self._choose, self._given = choose, given
+        self.schema, self.version, self.dtype = schema, schema.version, dtype
+        self.dtypes: dict[str, DType] = {main_type(schema): dtype}
+        self.choices: list[int] = []
+        self.size_choices: list[int] = []  # the positions in `choices` that are sizes of axes
+
+    @property
+    def follows_another(self) -> bool:
+        return self._given is not None
+
+    def has(self, name: str) -> bool:
+        """Whether this version has an attribute or input of that name."""
+        return name in self.schema.attributes or any(p.name == name for p in self.schema.inputs)
+
+    def pick(self, options: Sequence[T]) -> T:
+        """One of at most 256 options, listed simplest first. Repeat an option to favour it."""
+        if len(options) < 2:
+            if not options:
+                raise Reject
+            return options[0]
+        choice = self._choose(len(options))
+        self.choices.append(choice)
+        return options[choice]
+
+    def integer(self, low: int, high: int) -> int:
+        """From `low` to `high` inclusive."""
+        if high - low < 256:
+            return self.pick(range(low, high + 1))
+        return min(high, low + self.integer(0, (high - low) // 256) * 256 + self.pick(range(256)))
+
+    def chance(self, probability: float = 0.5) -> bool:
+        return self.pick(range(64)) >= 64 * (1 - probability)
+
+    def maybe(self, value: T, probability: float = 0.5) -> T | None:
+        """`value`, or None, which leaves an attribute or input out."""
+        return value if self.chance(probability) else None
+
+    def option(self, *options: T) -> T | None:
+        """One of an attribute's values, or None for its default."""
+        return self.pick((None, *options))
+
+    def type_of(self, variable: str, among: Sequence[DType] | None = None) -> DType:
+        """The dtype of a type variable such as "T1": half of the time the main dtype, if that is allowed."""
+        if variable not in self.dtypes:
+            allowed = [d for d in self.schema.dtypes[variable] if among is None or d in among]
+            same = self.dtype in allowed and not self.chance()
+            self.dtypes[variable] = self.dtype if same else self.pick(allowed)
+        return self.dtypes[variable]
+
+    def size(self, most: int = 1024) -> int:
+        """The length of an axis, at least 1."""
+        self.size_choices.append(len(self.choices))
+        size = self.pick(SIZES)
+        return size if size <= most else 1 + size % max(most, 1)
+
+    def size_or_zero(self, most: int = 1024) -> int:
+        size = self.size(most)
+        return 0 if self.chance(1 / 32) else size
+
+    def shape(self, min_rank: int = 0, max_rank: int = 6, *, empty: bool = True, most: int = 32768) -> Shape:
+        """A shape of at most `most` elements, now and then with an axis of length 0."""
+        if (given := self._given) is not None:
+            self._given = None
+            if not min_rank <= len(given) <= max_rank or (0 in given and not empty):
+                raise Reject
+            return given
+        ranks = range(min_rank, max_rank + 1)
+        rank = self.pick([rank for rank in ranks for _ in range(3 if 1 <= rank <= 4 else 1)])
+        room, sizes = min(most, self.pick(ELEMENTS)), []
+        for _ in range(rank):
+            sizes.append(self.size(room // math.prod(sizes)))
+        # The axis drawn first had the most room, so let any axis be that one.
+        turn = self.integer(0, max(rank - 1, 0))
+        sizes = (sizes[turn:] + sizes[:turn])[::-1]
+        if empty and rank and self.chance(1 / 16):
+            sizes[self.integer(0, rank - 1)] = 0
+        return tuple(sizes)
+
+    def axis(self, rank: int, negative: bool | None = None) -> int:
+        """An axis. It may count from the back where `negative`, by default from version 11 on."""
+        return self._either_end(self.integer(0, rank - 1), rank, negative)
+
+    def axes(self, rank: int, least: int = 1, negative: bool | None = None) -> list[int]:
+        """Distinct axes, in any order."""
+        chosen = self.permutation(rank)[: self.integer(least, rank)]
+        return [self._either_end(axis, rank, negative) for axis in chosen]
+
+    def _either_end(self, axis: int, rank: int, negative: bool | None) -> int:
+        allowed = self.version >= 11 if negative is None else negative
+        return axis - rank if allowed and self.chance(0.35) else axis
+
+    def permutation(self, count: int) -> list[int]:
+        left = list(range(count))
+        return [left.pop(self.integer(0, len(left) - 1)) for _ in range(count)]
+
+    def partition(self, total: int, parts: int) -> list[int]:
+        """`parts` lengths that add up to `total`; now and then some are 0."""
+        least = 0 if total < parts or self.chance(0.2) else 1
+        spare = total - least * parts
+        cuts = sorted(self.integer(0, spare) for _ in range(parts - 1))
+        return [least + end - start for start, end in zip([0, *cuts], [*cuts, spare], strict=True)]
+
+    def divisor(self, number: int, most: int = 256) -> int:
+        return self.pick([d for d in range(1, min(number or 4, most) + 1) if number % d == 0])
+
+    def broadcastable_to(self, shape: Shape) -> Shape:
+        """A shape that broadcasts to `shape` without changing it."""
+        if not self.chance(0.65):
+            return shape
+        tail = shape[self.integer(0, len(shape)) :]
+        return tuple(1 if self.chance(0.35) else size for size in tail)
+
+    def broadcastable_with(self, shape: Shape) -> Shape:
+        """A shape that broadcasts with `shape`, either of the two being stretched."""
+        other = self.broadcastable_to(shape)
+        if not self.chance(0.35):
+            return other
+        padded = (1,) * self.integer(0, 2 if len(shape) < 4 else 0) + (1,) * (len(shape) - len(other)) + other
+        room, sizes = max(2, 4096 // max(math.prod(shape), 1)), []
+        for size, own in zip(padded, (1,) * (len(padded) - len(shape)) + shape, strict=True):
+            sizes.append(self.size(room) if own == 1 else size)
+            room //= sizes[-1] if own == 1 else 1
+        return tuple(sizes)
+
+
+def main_type(schema: Schema) -> str:
+    """The type variable that the support matrix shows: the first one that has a choice."""
+    parameters = schema.inputs + schema.outputs
+    return next((p.type for p in parameters if len(schema.dtypes[p.type]) > 1), parameters[0].type)

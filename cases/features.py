@@ -1,0 +1,134 @@
+"""The named features of a case, over which rules and known issues are written. docs/conditions.md lists them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..reference.approx import Approx, Array
+from ..reference.dtypes import FLOATS, INT64, INTEGERS, NAMES
+from ..reference.evaluation import Value
+from ..reference.graph import Node
+from ..reference.latitude import precision
+from ..reference.schemas import Schema, schema
+from .case import Case, arrays_in
+
+Features = dict[str, Any]
+
+
+def features(case: Case, index: int, expected: list[Value] | None) -> Features:
+    """Of one data set, the plainest features first. `expected` is None where the result is undefined."""
+    graph, node = case.graph, case.graph.nodes[0]
+    data = case.datasets[index].inputs | graph.constants
+    arrays = [array for name in sorted(data, key=_natural) for array in arrays_in(data[name])]
+    results = [tensor for value in expected or [] for tensor in arrays_in(value)]
+    shape = arrays[0].shape if arrays else results[0].shape if results else ()
+    version, dtype = case.cell
+    operands = {a.shape for a in arrays if a.dtype != INT64 or dtype == "int64"}
+    found: Features = {
+        "dtype": dtype,
+        "version": version,
+        "empty": any(tensor.size == 0 for tensor in arrays + results),
+        "undefined": expected is None,
+        "symbolic": any(t.shape is None or None in t.shape for t in graph.inputs.values()),
+        "rank": len(shape),
+        "outputs": len(graph.outputs),
+    }
+    if len(graph.nodes) == 1:
+        named = _of_node(case, node, schema(node.op, graph.opsets[node.domain], node.domain), data, len(shape))
+        found |= {f"attribute.{name}" if name in found else name: value for name, value in named.items()}
+    found |= _of_values(arrays, results)
+    return found | {
+        "batch": shape[0] if shape else None,
+        "channels": shape[1] if len(shape) > 1 else None,
+        "broadcast": len(operands) > 1,
+        "inputs": len(data),
+        "empty_result": any(tensor.size == 0 for tensor in results),
+        "last_dim": shape[-1] if shape else None,
+        "last_dim_mod_4": shape[-1] % 4 if shape else None,
+        "size": math.prod(shape),
+        "size_mod_4": math.prod(shape) % 4,
+        "result_rank": results[0].ndim if results else None,
+        "result_size": results[0].size if results else None,
+        "result_dtype": NAMES[results[0].dtype] if results else None,
+        "opset": graph.opsets.get(""),
+        "beside_another": any(name.startswith("case1_") for name in graph.outputs),
+    }
+
+
+def _natural(name: str) -> tuple[int, str]:
+    return len(name), name
+
+
+def _of_node(case: Case, node: Node, definition: Schema, data: dict[str, Any], rank: int) -> Features:
+    found: Features = {}
+    for name in sorted(definition.attributes):
+        value = node.attributes.get(name, definition.defaults.get(name))
+        if isinstance(value, list):
+            found |= {name: "attribute" if name in node.attributes else None} | _of_list(name, value)
+        elif isinstance(value, int | float | str):
+            found[name] = float(f"{value:.6g}") if isinstance(value, float) else value
+    if isinstance(axis := found.get("axis"), int) and rank:
+        found["axis.last"] = axis % rank == rank - 1
+    for position, parameter in enumerate(definition.inputs):
+        name = node.inputs[position] if position < len(node.inputs) else ""
+        label = parameter.name.replace(" ", "_")
+        found[label] = ("constant" if name in case.graph.constants else "runtime") if name else None
+        if not isinstance(array := data.get(name), np.ndarray):
+            continue
+        if parameter.type in ("tensor(int64)", "Tind"):
+            found |= _of_list(label, array.ravel().tolist())
+        if position:
+            found |= {
+                f"{label}.dtype": NAMES[array.dtype],
+                f"{label}.rank": array.ndim,
+                f"{label}.size": array.size,
+            }
+    return found
+
+
+def _of_list(name: str, items: list[Any]) -> Features:
+    found: Features = {f"{name}.length": len(items)}
+    if items and not isinstance(items[0], str):
+        found |= {
+            f"{name}.min": min(items),
+            f"{name}.max": max(items),
+            f"{name}.uniform": len(set(items)) == 1,
+        }
+        if name == "pads":
+            found["pads.symmetric"] = items[: len(items) // 2] == items[len(items) // 2 :]
+    return found
+
+
+def _bits(values: Array) -> int:
+    """The binary digits before the point of the largest finite magnitude: 25 from 2^24 on."""
+    size = np.abs(values, dtype=float)
+    return math.frexp(size.max(initial=0, where=np.isfinite(size)))[1]
+
+
+def _of_values(arrays: list[Array], results: list[Approx]) -> Features:
+    with np.errstate(all="ignore"):
+        numeric = [array for array in arrays if array.dtype in FLOATS or array.dtype in INTEGERS]
+        each = [array.astype(float).ravel() for array in numeric]
+        values = np.concatenate(each or [np.zeros(0)])
+        subnormal = any(
+            ((flat != 0) & (np.abs(flat) < precision(array.dtype).smallest_normal)).any()
+            for array, flat in zip(numeric, each, strict=True)
+            if array.dtype in FLOATS
+        )
+        first = each[0] if each and each[0].size > 1 else np.zeros(1)
+        spread = first.max() - first.min()
+        offset = _bits(np.abs(first).min() / spread) if spread > 0 else 0
+        fixed = [r.value[np.isfinite(r.bound)] for r in results if r.value.dtype.kind in "fiu"]
+        nan, inf, bits = bool(np.isnan(values).any()), bool(np.isinf(values).any()), _bits(values)
+        return {
+            "nan": nan,
+            "inf": inf,
+            "subnormal": subnormal,
+            "input_bits": bits,
+            "result_bits": max(map(_bits, fixed), default=0),
+            "offset_bits": max(offset, 0),
+            "negative": bool((values < 0).any()),
+            "zero": bool((values == 0).any()),
+            "values": "special" if nan or inf or subnormal else "boundary" if bits > 5 else "ordinary",
+        }

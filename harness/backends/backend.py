@@ -1,0 +1,44 @@
+"""The definition of a backend. Built-in ones and users' own are the same kind of record."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+CPU = "CPUExecutionProvider"
+Positive = Annotated[float, Meta(gt=0, le=1e6)]
+
+
+class DeclaredLatitude(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    summary: str
+    source: str
+    float32_as_float16: bool = False
+    flushes_subnormals: bool = False
+    assumes_finite: bool = False
+    rounds_either_way: bool = False
+    ulps: dict[str, Positive] = {}
+
+
+class Backend(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    name: str  # with "@VERSION" if one was asked for
+    provider: str
+    options: dict[str, str] = {}
+    package: str | None = None  # the package that carries the provider
+    plugin: str | None = None  # its module, if the provider is a plugin
+    plugin_options: dict[str, str] = {}  # option: the function of that module that gives its value
+    library: str | None = None
+    python: str | None = None
+    env: dict[str, str] = {}
+    timeout: Positive = 30
+    memory: Positive = 8  # GiB
+    jobs: Annotated[int, Meta(ge=1)] | None = None
+    latitude: str | DeclaredLatitude | None = None
+    emulation: str = ""  # what to call it when the plugin's device is the processor
+    remedy: str = ""
+
+    @property
+    def base_name(self) -> str:
+        return self.name.partition("@")[0]
+
+    @property
+    def version(self) -> str:
+        return self.name.partition("@")[2]

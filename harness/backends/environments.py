@@ -1,0 +1,104 @@
+"""Cached environments for the releases and drivers that this interpreter lacks."""
+
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+from uv import find_uv_bin
+
+from ...reports.errors import BadInput, Unavailable
+from ...reports.files import slug
+from ..messages import last_words
+from .cache import cache_folder
+
+log = logging.getLogger("epconform")
+COMPLETE = ".complete"
+
+
+class NotInstalled(Unavailable):
+    """It could be installed, but that is not allowed now."""
+
+
+def cached(name: str, what: str, build: Callable[[Path], None], install: bool) -> Path:
+    """The folder `name` in the cache, built first if need be. An interrupted build is started over."""
+    folder = cache_folder("environments") / slug(name)
+    if not (folder / COMPLETE).exists():
+        if not install:
+            raise NotInstalled(f"{what} is not installed")
+        with FileLock(f"{folder}.lock"):
+            if not (folder / COMPLETE).exists():
+                log.info("installing %s into %s", what, folder)
+                shutil.rmtree(folder, ignore_errors=True)
+                try:
+                    build(folder)
+                except BaseException:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    raise
+                (folder / COMPLETE).touch()
+    return folder
+
+
+def run_installer(what: str, command: Sequence[str | Path], no_such_release: str = "") -> str:
+    """Returns its standard output. `no_such_release` is the pattern of the message that says so."""
+    # The user's project settings are for their environments, not these.
+    done = subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        cwd=cache_folder("environments"),
+        check=False,
+    )
+    if done.returncode and no_such_release and re.search(no_such_release, " ".join(done.stderr.split())):
+        raise BadInput(f"there is no release {what}")
+    if done.returncode:
+        raise Unavailable(f"cannot install {what}: {last_words(done.stderr, 6)}")
+    return done.stdout
+
+
+def python_with(package: str, version: str, *others: str, install: bool) -> str:
+    """An interpreter that has the package, in its newest release if `version` is empty."""
+    requirements = [f"{package}=={version}" if version else package, *others]
+    if version and not others and tuple(map(int, re.findall(r"\d+", version)[:3])) <= (1, 18, 0):
+        requirements.append("numpy<2")  # these were built against numpy 1 and do not say so
+
+    def python_in(folder: Path) -> Path:
+        return folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+    def build(folder: Path) -> None:
+        uv, what = find_uv_bin(), f"{package} {version}".strip()
+        run_installer(what, [uv, "venv", "--quiet", "--no-project", "--python", sys.executable, folder])
+        command = [
+            uv,
+            "pip",
+            "install",
+            "--quiet",
+            "--no-build",
+            "--python",
+            python_in(folder),
+            *requirements,
+        ]
+        run_installer(what, command, no_such_release=f"there is no version of {re.escape(package)}==")
+
+    host = "".join(f"-{re.sub(r'[<=]+', '-', other)}" for other in others if other != "onnxruntime")
+    name = f"{package}-{version or 'newest'}{host}-py{sys.version_info.major}.{sys.version_info.minor}"
+    return str(python_in(cached(name, " with ".join(requirements), build, install)))
+
+
+def lavapipe(install: bool) -> str:
+    """The Vulkan driver file of Mesa's software rasterizer, from conda-forge."""
+    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+
+    def build(folder: Path) -> None:
+        assert conda
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run_installer("lavapipe", [conda, "create", "--yes", "--quiet", "--prefix", folder, *channel, "mesa-lavapipe"])
+
+    folder = cached("mesa-lavapipe", "a Vulkan driver (lavapipe)", build, install and conda is not None)
+    return str(next(folder.glob("share/vulkan/icd.d/lvp_icd.*.json")))

@@ -1,0 +1,69 @@
+"""From the names and options that a user gave to definitions of backends."""
+
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...reports.errors import BadInput, find_name
+from ..config import Config, located
+from ..settings import BackendChoice
+from .backend import Backend
+from .catalog import BUILT_IN, of_provider
+from .starting import installed_providers
+
+
+def every_backend(config: Config, python: str | None = None) -> dict[str, Backend]:
+    """The built-in ones, the user's own, and any other provider that onnxruntime has."""
+    defined = _defined(config)
+    covered = {backend.provider for backend in BUILT_IN.values()}
+    others = [of_provider(name) for name in installed_providers(python) if name not in covered]
+    return defined | {backend.name: backend for backend in others if backend.name not in defined}
+
+
+def _defined(config: Config) -> dict[str, Backend]:
+    own = {name.casefold() if name.casefold() in BUILT_IN else name: b for name, b in config.backends.items()}
+    return BUILT_IN | own
+
+
+def select(choice: BackendChoice, config: Config) -> list[Backend]:
+    """The named backends or, if none is named, every one that might be usable."""
+    python = choice.python and located(choice.python, Path.cwd(), on_path=True)
+    if (choice.ep_library or choice.ep_options) and len(choice.backends) != 1:
+        raise BadInput("--ep-library and --ep-option need exactly one --backend to apply to")
+    if choice.ep_library and not Path(choice.ep_library).expanduser().is_file():
+        raise BadInput(f"--ep-library: there is no file {choice.ep_library}")
+    named = [_named(name, config, python, bool(choice.ep_library)) for name in choice.backends]
+    chosen = {backend.name: backend for backend in named} or every_backend(config, python)
+    backends = [
+        replace(
+            backend,
+            python=python or backend.python,
+            library=located(choice.ep_library, Path.cwd()) if choice.ep_library else backend.library,
+            options=backend.options | dict(choice.ep_options),
+            timeout=choice.timeout or backend.timeout,
+        )
+        for backend in chosen.values()
+    ]
+    for backend in backends:
+        if backend.version and (backend.python or backend.library or not backend.package):
+            raise BadInput(f"{backend.name}: a version names a release of a package, not a build of your own")
+    return backends
+
+
+def _named(typed: str, config: Config, python: str | None, has_library: bool) -> Backend:
+    name, at, version = typed.strip().partition("@")
+    if at and not re.fullmatch(r"v?\d[\w.+-]*", version, re.ASCII):
+        raise BadInput(f"{typed!r}: {version!r} is not a version")
+    defined = _defined(config)
+    by_provider = {backend.provider.casefold(): backend for backend in reversed(BUILT_IN.values())}
+    if name.casefold() in map(str.casefold, defined):
+        backend = defined[find_name("backend", name, defined)]
+    elif name.casefold() in by_provider:
+        backend = by_provider[name.casefold()]
+    elif has_library or name.endswith("ExecutionProvider"):
+        backend = of_provider(name)
+    else:
+        defined = every_backend(config, python)
+        backend = defined[find_name("backend", name, defined)]
+    return replace(backend, name=f"{backend.name}{at}{version.removeprefix('v')}")

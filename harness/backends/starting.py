@@ -1,0 +1,124 @@
+"""From a backend's definition to a worker that has been seen to run a case."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+
+import numpy as np
+from msgspec.structs import replace
+
+from ...cases.case import Case
+from ...cases.pinned import single_node
+from ...reports.errors import Unavailable
+from ...reports.verdicts import Verdict
+from ..jobs import job_for
+from ..messages import logged_errors
+from ..runner import Runner
+from ..trials import prepare
+from ..workers.native import NativeWorker
+from ..workers.protocol import UNOPTIMIZED
+from .backend import CPU, Backend
+from .catalog import BUILT_IN
+from .environments import NotInstalled, lavapipe, python_with
+
+log = logging.getLogger("epconform")
+
+# An older plugin may not load in the newest onnxruntime.
+PLUGIN_HOSTS = ("onnxruntime", "onnxruntime<1.27")
+
+
+@cache
+def installed_providers(python: str | None = None) -> list[str]:
+    worker = NativeWorker(replace(BUILT_IN["cpu"], python=python))
+    try:
+        # The Azure provider calls web services, and has no operator of ONNX's.
+        return [name for name in worker.facts()["providers"] if name != "AzureExecutionProvider"]
+    except Unavailable:
+        return []
+    finally:
+        worker.close()
+
+
+def start(backend: Backend, install: bool, verbose: bool = False) -> Runner:
+    """Tries each way to run the backend until one works. Raises Unavailable with the reason and the remedy."""
+    failures: list[str] = []
+    try:
+        for placed in _interpreters(backend, install):
+            for candidate in _drivers(placed, install):
+                try:
+                    return _proved(candidate, verbose)
+                except Unavailable as error:
+                    failures.append(str(error))
+    except NotInstalled as error:
+        failures.append(f"{error}; `epconform run --backend {backend.name}` installs it, unless --offline")
+    except Unavailable as error:
+        failures.append(str(error))
+    reasons = dict.fromkeys([failures[0], failures[-1], *filter(None, [backend.remedy])])
+    raise Unavailable(f"{backend.name} cannot run here: {'; '.join(reasons)}")
+
+
+def _interpreters(backend: Backend, install: bool) -> Iterator[Backend]:
+    """The backend with each interpreter that may have its provider."""
+    built_in = replace(backend, plugin=None)  # a maintainer's build may have a plugin's provider inside
+    if backend.library or (backend.python and not backend.plugin):
+        yield backend
+    elif backend.python:
+        yield built_in if backend.provider in installed_providers(backend.python) else backend
+    elif not backend.version and backend.plugin and find_spec(backend.plugin):
+        yield backend
+    elif not backend.version and _has_provider(backend):
+        yield built_in
+    elif backend.package:
+        for host in [[name] for name in PLUGIN_HOSTS] if backend.plugin else [[]]:
+            python = python_with(backend.package, backend.version, *host, install=install)
+            if not backend.version and install:
+                log.info("%s: this interpreter has no %s, so %s runs it", backend.name, backend.provider, python)
+            yield replace(backend, python=python)
+    else:
+        raise Unavailable(f"the installed onnxruntime has no {backend.provider}")
+
+
+def _has_provider(backend: Backend) -> bool:
+    if "PYTHONPATH" in backend.env or backend.provider == CPU:
+        return "PYTHONPATH" in backend.env or find_spec("onnxruntime") is not None
+    return backend.provider in installed_providers()
+
+
+def _drivers(backend: Backend, install: bool) -> Iterator[Backend]:
+    """The backend as it is and then, for WebGPU on a machine without a GPU, on a software adapter."""
+    yield backend
+    if backend.provider == BUILT_IN["webgpu"].provider and sys.platform == "linux":
+        allowed = backend.env | {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
+        yield replace(backend, env=allowed)
+        yield replace(backend, env=allowed | {"VK_ICD_FILENAMES": lavapipe(install)})
+
+
+def _canaries() -> list[Case]:
+    x = np.arange(4, dtype=np.float32).reshape(1, 1, 2, 2)
+    weighted = [single_node(op, 13, x, x, constants=1) for op in ("Conv", "MatMul")]
+    return [single_node("Add", 13, x, x), *weighted]
+
+
+def _proved(backend: Backend, verbose: bool) -> Runner:
+    """Being listed proves nothing: only loading a case tells whether a provider has its device."""
+    jobs = [job_for([prepare(case)], UNOPTIMIZED, strict=True) for case in _canaries()]
+    warm_up = None if backend.provider == CPU else jobs[0]
+    runner = Runner(backend, NativeWorker(backend, warm_up, verbose))
+    try:
+        complaints = []
+        for job in jobs:
+            job.feeds = []
+            load = runner.worker.run(job).load
+            if not load.error:
+                return runner
+            judged = runner.refusal(load)
+            complaints.append(logged_errors(load.log) or (judged.verdict is not Verdict.UNSUPPORTED and judged.message))
+        # A young provider may decline all of these and yet work. A broken one complains.
+        if all(complaints):
+            raise Unavailable(" ".join(str(complaints[0]).split()))
+        return runner
+    except BaseException:
+        runner.close()
+        raise

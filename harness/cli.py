@@ -1,0 +1,46 @@
+"""The `epconform` command."""
+
+import logging
+import os
+import sys
+
+import click
+
+from ..reports.errors import BadInput, EpconformError
+from .commands import backends, ops, replay, report, run
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="epconform")
+def epconform() -> None:
+    """Which operator instances does an ONNX Runtime execution provider run, and does it get them right?
+
+    Exit status: 0 nothing new is wrong, 1 something is, 2 bad usage or input, 125 a backend cannot run here.
+    """
+
+
+for _module in (run, replay, report, backends, ops):
+    epconform.add_command(_module.command)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(name)s: %(message)s")
+    logging.getLogger("epconform").setLevel(logging.INFO)
+    # The matrices are small: more threads would only take cores from the providers.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        from .backends.cache import cache_folder
+
+        os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(cache_folder("hypothesis"))
+        sys.exit(epconform.main(standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(BadInput.status)
+    except click.ClickException as error:
+        message, status = error.format_message(), error.exit_code
+    except EpconformError as error:
+        message, status = str(error), error.status
+    except click.Abort:
+        message, status = "interrupted", 130
+    click.echo(f"epconform: {message}", err=True)
+    sys.exit(status)

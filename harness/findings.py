@@ -1,0 +1,131 @@
+"""From a cause to a finding: its smallest case, confirmed on a fresh worker and written to a folder."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..cases.case import Case
+from ..cases.merging import side_by_side
+from ..reports.files import short_hash, slug
+from ..reports.records import Finding, Unit
+from ..reports.verdicts import DEATHS, Verdict
+from .evidence import Cause, Evidence
+from .packing import Entanglement
+from .reproducer import describe, write_finding
+from .runner import Runner
+from .shrinking import Fails, shrink, size
+from .trials import Result, Trial
+from .workers.protocol import SessionOptions
+
+SHRINK_SECONDS, SHRINK_SECONDS_KNOWN, COMPANY_SECONDS = 8.0, 0.5, 20.0
+UNEXPLAINED, IN_COMPANY = "unexplained", "beside_another"
+
+
+@dataclass
+class Investigator:
+    unit: Unit
+    runner: Runner
+    options: SessionOptions
+    evidence: Evidence
+    prepare: Callable[[Case], Trial | None]
+    run: Path
+
+    def finding(self, cause: Cause) -> Finding:
+        # The gravest verdict makes the plainest reproducer, and a generated case can be shrunk.
+        first = min(cause.results, key=lambda r: (r.verdict is Verdict.IMPRECISE, not r.case.recipe, size(r)))
+        rule, fails = str(cause.condition or UNEXPLAINED), self._failing_like(first, cause)
+        if cause.outcome.issue:
+            quick = first.verdict not in DEATHS
+            return self._record(cause, rule, shrink(first, fails, SHRINK_SECONDS_KNOWN) if quick else first)
+        smallest = shrink(first, fails, SHRINK_SECONDS)
+        for result in dict.fromkeys([smallest, first]):
+            self.runner.close()
+            if confirmed := fails(result.case):
+                return self._record(cause, rule, confirmed)
+        earlier = dict.fromkeys(r.trial for results in self.evidence.samples.values() for r in results)
+        others = [trial for trial in earlier if trial is not first.trial]
+        if together := self._smallest_group(first.trial, others, first.verdict):
+            return self._record(cause, IN_COMPANY, together)
+        return self._record(cause, rule, first, flaky=True)
+
+    def entangled(self, entanglement: Entanglement) -> Finding | None:
+        """None if the trials no longer go wrong together."""
+        (first, *others), verdict = entanglement
+        if verdict in DEATHS:  # any of them may be the one that dies
+            found = self._smallest_group(None, entanglement.trials, verdict)
+        else:
+            found = self._smallest_group(first, others, verdict)
+        return found and self._record(Cause(self.evidence.outcome(found), None, [found], 0), IN_COMPANY, found)
+
+    def _failing_like(self, original: Result, cause: Cause) -> Fails:
+        def fails(case: Case) -> Result | None:
+            trial = self.prepare(case)
+            # Simplifying must not turn a sound case into one that a provider may refuse.
+            if trial is None or (original.trial.defined and not trial.defined):
+                return None
+            for result in self.runner.alone(trial, self.options):
+                if (
+                    result.verdict is original.verdict
+                    and type(result.expected) is type(original.expected)
+                    and self.evidence.outcome(result) == cause.outcome
+                    and (cause.condition is None or cause.condition.holds(result.features))
+                ):
+                    return result
+            return None
+
+        return fails
+
+    def _smallest_group(self, victim: Trial | None, others: Sequence[Trial], verdict: Verdict) -> Result | None:
+        """The fewest trials that, in one model on a fresh worker, get the verdict that none gets alone."""
+        deadline, kept = time.monotonic() + COMPANY_SECONDS, [victim] if victim else []
+
+        def together(group: Sequence[Trial]) -> Result | None:
+            for ordered in ([*group, *kept], [*kept, *group])[: 1 + len(kept)]:
+                self.runner.close()
+                trial = self.prepare(side_by_side([member.case for member in ordered]))
+                results = self.runner.alone(trial, self.options) if trial else []
+                if found := next((result for result in results if result.verdict is verdict), None):
+                    return found
+            return None
+
+        opsets = (victim or others[0]).graph.opsets
+        failing = {r.trial for o, rs in self.evidence.samples.items() if o.verdict is not Verdict.PASS for r in rs}
+        group = [t for t in others if t.graph.opsets == opsets and t.defined and t not in failing][:200]
+        best, chunk = together(group) if group else None, len(group) // 2
+        while best and chunk and time.monotonic() < deadline:
+            for start in range(0, len(group), chunk):
+                rest = group[:start] + group[start + chunk :]
+                if len(rest) + len(kept) > 1 and time.monotonic() < deadline and (found := together(rest)):
+                    best, group, chunk = found, rest, min(chunk * 2, len(rest))
+                    break
+            chunk //= 2
+        return best
+
+    def _record(self, cause: Cause, rule: str, result: Result, flaky: bool = False) -> Finding:
+        issue, unit = cause.outcome.issue, self.unit
+        tag = short_hash(f"{unit.suite} {rule} {cause.outcome.symptom} {issue and issue.message}")
+        name = slug(f"{unit.backend}-{unit.op}-{result.verdict}-{tag}")
+        while (self.run / "findings" / name).exists():
+            name += "x"
+        finding = Finding(
+            id=name,
+            backend=unit.backend,
+            ops=result.case.ops,
+            verdict=result.verdict,
+            rule=rule,
+            known=issue is not None,
+            case=f"findings/{name}",
+            case_id=result.id,
+            message=result.message,
+            description=describe(result),
+            hits=len(cause.results),
+            sampled=len(cause.results) + cause.exceptions,
+            pinned=sorted({r.case.name for r in cause.results if r.case.name}),
+            flaky=flaky,
+            issue=issue.place if issue else "",
+            reason=issue.reason if issue else "",
+            link=issue.link if issue else "",
+        )
+        write_finding(self.run / finding.case, finding, result, self.runner, self.options)
+        return finding

@@ -1,0 +1,131 @@
+"""Turns the settings into the plan of a run, which every pytest process then works from."""
+
+import itertools
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from msgspec import Struct
+
+from ..cases import STRATEGIES
+from ..reports.errors import BadInput, Unavailable, find_name
+from ..reports.known import KnownIssue, load_known
+from ..reports.records import GRAPHS, BackendInfo, Manifest, Unit
+from ..reports.run import RunFolder
+from .backends.backend import Backend
+from .backends.selection import select
+from .backends.starting import start
+from .config import load_config
+from .runner import Runner
+from .settings import Settings
+
+
+class Plan(Struct, kw_only=True):
+    manifest: Manifest
+    backends: dict[str, Backend]
+    out: str = ""
+    cases: int | None
+    time: float | None
+    pinned: bool
+    install: bool
+
+
+def choose_ops(typed: tuple[str, ...]) -> list[str]:
+    return list(dict.fromkeys(find_name("operator", op, STRATEGIES) for op in typed)) or sorted(STRATEGIES)
+
+
+def make_plan(settings: Settings) -> tuple[Plan, dict[str, Runner]]:
+    """The plan, and the backends that had to be started to make it."""
+    config, ops = load_config(settings.config), choose_ops(settings.ops)
+    known = _known_issues(settings.known or config.known)
+    if settings.suite == GRAPHS:
+        raise BadInput("there are no graph cases yet")
+    install = bool(settings.backends) and not settings.offline
+    chosen = select(settings, config)
+    runners, not_run = _start_all(chosen, install, named=bool(settings.backends))
+    units = [Unit(backend, op) for backend in runners for op in ops]
+    if settings.shard:
+        units = units[settings.shard[0] - 1 :: settings.shard[1]]
+    manifest = Manifest(
+        id=uuid.uuid4().hex,
+        epconform=version("epconform"),
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        seed=settings.seed,
+        shard=settings.shard,
+        backends=[runner.info for runner in runners.values()],
+        not_run=not_run,
+        units=units,
+        known=known,
+    )
+    plan = Plan(
+        manifest=manifest,
+        backends={backend.name: backend for backend in chosen if backend.name in runners},
+        cases=settings.cases,
+        time=settings.time,
+        pinned=not settings.no_pinned,
+        install=install,
+    )
+    return plan, runners
+
+
+def _known_issues(path: Path | None) -> list[KnownIssue]:
+    known = load_known(path) if path else []
+    for issue in known:
+        try:
+            choose_ops(issue.op)
+        except BadInput as error:
+            raise BadInput(f"{issue.place}: {error}") from None
+    return known
+
+
+def describe_all(backends: list[Backend], install: bool) -> list[tuple[Runner, BackendInfo] | Unavailable]:
+    """Starts the backends side by side, to see which of them run."""
+
+    def attempt(backend: Backend) -> tuple[Runner, BackendInfo] | Unavailable:
+        try:
+            runner = start(backend, install)
+        except Unavailable as error:
+            return error
+        try:
+            return runner, runner.info
+        finally:
+            if len(backends) > 1:  # a worker would die with the thread that started it
+                runner.close()
+
+    if len(backends) == 1:
+        return [attempt(backends[0])]
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(attempt, backends))
+
+
+def _start_all(backends: list[Backend], install: bool, named: bool) -> tuple[dict[str, Runner], dict[str, str]]:
+    runners, not_run = {}, {}
+    for backend, outcome in zip(backends, describe_all(backends, install), strict=True):
+        if not isinstance(outcome, Unavailable):
+            runners[backend.name] = outcome[0]
+        elif named:
+            raise outcome
+        else:
+            not_run[backend.name] = str(outcome).partition(" cannot run here: ")[2]
+    if not runners:
+        raise Unavailable(f"no backend can run here; cpu: {not_run['cpu']}")
+    return runners, not_run
+
+
+def claim_folder(out: Path | None, manifest: Manifest) -> RunFolder:
+    """The folder that was asked for, or else a new one named after the time."""
+    if out:
+        RunFolder(out).claim(manifest)
+        return RunFolder(out)
+    name = datetime.now().astimezone().strftime("%Y-%m-%d-%H%M%S")
+    for attempt in itertools.count(1):
+        folder = RunFolder(Path("epconform-runs", name if attempt == 1 else f"{name}-{attempt}"))
+        try:
+            folder.claim(manifest)
+            return folder
+        except BadInput:
+            if not folder.path.is_dir() or not any(folder.path.iterdir()):
+                raise
+    raise AssertionError

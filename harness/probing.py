@@ -1,0 +1,59 @@
+"""Tests each rule with fresh cases aimed inside it and just outside it."""
+
+import itertools
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from ..cases.case import Case
+from ..cases.features import features
+from ..cases.generation import neighbours
+from ..reports.conditions import Join
+from .evidence import Cause, Evidence
+from .packing import Packer
+from .trials import Trial
+
+ROUNDS, PER_SIDE, CANDIDATES = 4, 8, 96
+SECONDS = 4.0
+
+
+def refine(evidence: Evidence, packer: Packer, prepare: Callable[[Case], Trial | None], seed: str) -> list[Cause]:
+    """The causes, once a round of probes has left their rules as they were, or time is up."""
+    rng, deadline, causes = random.Random(seed), time.monotonic() + SECONDS, evidence.causes()
+    tested: set[object] = set()
+    for _ in range(ROUNDS):
+        untested = [c for c in causes if not c.outcome.issue and (c.outcome, c.condition) not in tested]
+        if not untested or time.monotonic() > deadline:
+            break
+        # Failures first, and a little of each in turn: on a slow backend, time runs out.
+        untested.sort(key=lambda cause: not cause.outcome.verdict.failed)
+        aimed = itertools.zip_longest(*(_aimed(cause, prepare, rng) for cause in untested))
+        probes, size = filter(None, itertools.chain.from_iterable(aimed)), 2
+        while time.monotonic() < deadline and (batch := list(itertools.islice(probes, size))):
+            evidence.add(packer.judge(batch), aimed=True)
+            size = min(size * 2, 16)
+        tested |= {(cause.outcome, cause.condition) for cause in untested if cause.condition}
+        causes = evidence.causes()
+    return causes
+
+
+def _aimed(cause: Cause, prepare: Callable[[Case], Trial | None], rng: random.Random) -> Iterator[Trial]:
+    """Variations on the cause's cases: some that meet its rule, and some that break just one of its terms."""
+    recipes = [result.case.recipe for result in cause.results if result.case.recipe]
+    terms = cause.condition.parts if isinstance(cause.condition, Join) else ()
+    room = Counter[tuple[int, ...]](
+        {(): PER_SIDE * (2 if terms else 4)} | {(at,): PER_SIDE for at in range(len(terms))}
+    )
+    for case in itertools.islice(neighbours(recipes, rng), CANDIDATES if recipes else 0):
+        if not room.total():
+            return
+        if not (trial := prepare(case)):
+            continue
+        index = rng.randrange(len(trial.expected)) if cause.outcome.verdict.failed else 0
+        expected = trial.expected[index]
+        found = features(case, index, expected if isinstance(expected, list) else None)
+        broken = tuple(at for at, term in enumerate(terms) if not term.holds(found))
+        if room[broken]:
+            room[broken] -= 1
+            yield trial

@@ -1,0 +1,1 @@
+"""The isolated processes in which providers run, behind the one interface of `protocol`."""

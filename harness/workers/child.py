@@ -1,0 +1,220 @@
+"""The worker's side: loads models in onnxruntime and runs them. It decides nothing.
+
+This module is sent to the worker, so it needs only numpy and onnxruntime, of any release from 1.15.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import hashlib
+import importlib
+import importlib.metadata
+import io
+import json
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from .wire import END_OF_STEP, Raw, frame, pack_value, read_frame, unpack_value
+
+CPU = "CPUExecutionProvider"
+LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
+CANNOT_PASS = "this release's Python API cannot pass these types"
+
+
+class Runtime:
+    """onnxruntime with one provider set up."""
+
+    def __init__(self, backend: dict[str, Any]) -> None:
+        self.ort: Any = importlib.import_module("onnxruntime")
+        self.ort.set_default_logger_severity(0 if backend["verbose"] else 2)
+        self.backend, self.provider, self.library = backend, backend["provider"], backend["library"]
+        self.options, self.devices = dict(backend["options"]), []
+        if self.library is None and backend["plugin"]:
+            self.library = importlib.import_module(backend["plugin"]).get_library_path()
+        if "backend_path" not in self.options and "backend_type" not in self.options:
+            for key, function in backend["plugin_options"].items():
+                with suppress(ImportError, ValueError):
+                    self.options.setdefault(key, getattr(importlib.import_module(backend["plugin"]), function)())
+        if self.library:
+            self._register()
+        elif self.provider not in self.ort.get_available_providers():
+            raise RuntimeError(f"onnxruntime {self.ort.__version__} has no {self.provider}")
+
+    def _register(self) -> None:
+        # Naming a plugin in `providers=` would silently give a CPU session.
+        self.ort.register_execution_provider_library(self.provider, self.library)
+        self.devices = [device for device in self.ort.get_ep_devices() if device.ep_name == self.provider][:1]
+        if not self.devices:
+            raise RuntimeError(f"{self.provider} offers no device")
+
+    def describe(self) -> dict[str, Any]:
+        capi = Path(self.ort.__file__).parent / "capi"
+        own = f"*onnxruntime_providers_{self.provider.replace('ExecutionProvider', '').lower()}.*"
+        files = [Path(self.library)] if self.library else [*capi.glob(own), *capi.glob("*pybind11_state*")]
+        native = [file for file in files if file.suffix not in (".py", ".pyi")]
+        plugin_version = None
+        if self.library and not self.backend["library"]:
+            with suppress(importlib.metadata.PackageNotFoundError):
+                plugin_version = importlib.metadata.version(self.backend["package"] or self.backend["plugin"])
+        hardware = [(d.device, dict(d.device.metadata)) for d in self.devices]
+        return {
+            "runtime_version": self.ort.__version__,
+            "plugin_version": plugin_version,
+            "library_hash": hashlib.sha256(native[0].read_bytes()).hexdigest() if native else "",
+            "providers": self.ort.get_available_providers(),
+            "processor": f"{_processor()}, {platform.system()} {platform.machine()}",
+            "devices": [[d.type.name, meta.get("Description") or d.vendor] for d, meta in hardware],
+        }
+
+    def load(self, model: bytes, job: dict[str, Any], profile_folder: str | None) -> Any:
+        options = self.ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 0 if self.backend["verbose"] else 2
+        options.graph_optimization_level = getattr(self.ort.GraphOptimizationLevel, "ORT_" + LEVELS[job["level"]])
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        if job["strict"] and self.provider != CPU:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        if profile_folder:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(profile_folder) / "profile")
+        if self.devices:
+            options.add_provider_for_devices(self.devices, self.options)
+        providers = None if self.devices else [(self.provider, self.options)]
+        session = self.ort.InferenceSession(
+            model, options, providers, enable_fallback=0, disabled_optimizers=set(job["disabled"])
+        )
+        session.disable_fallback()  # older releases ignore the argument
+        if self.provider not in session.get_providers():
+            raise RuntimeError(f"{self.provider} could not be created")
+        return session
+
+    def run(self, session: Any, feed: dict[str, Any], raw_outputs: bool) -> list[Any]:
+        try:
+            feed = {name: self._input(value, raw_outputs) for name, value in feed.items()}
+        except (AttributeError, TypeError, RuntimeError):
+            raise RuntimeError(CANNOT_PASS) from None
+        if not raw_outputs:
+            return session.run(None, feed)
+        if not hasattr(self.ort.OrtValue, "tensor_size_in_bytes"):
+            raise RuntimeError(CANNOT_PASS)
+        return [_output(value) for value in session.run_with_ort_values(None, feed)]
+
+    def _input(self, value: Any, as_ort_value: bool) -> Any:
+        if isinstance(value, Raw):
+            made = self.ort.OrtValue.ortvalue_from_shape_and_type(value.shape, value.element_type)
+            if value.content:
+                ctypes.memmove(made.data_ptr(), value.content, len(value.content))
+            return made
+        if isinstance(value, list) and any(isinstance(item, Raw) for item in value):
+            raise TypeError
+        return self.ort.OrtValue.ortvalue_from_numpy(value) if as_ort_value else value
+
+
+def _output(value: Any) -> Any:
+    if not value.is_tensor():
+        raise RuntimeError(CANNOT_PASS)
+    if value.element_type() < 16:  # the types that numpy has
+        return np.array(value.numpy())
+    length = value.tensor_size_in_bytes()
+    return Raw(value.element_type(), value.shape(), ctypes.string_at(value.data_ptr(), length) if length else b"")
+
+
+def _processor() -> str:
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        return next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return platform.processor() or "unknown processor"
+
+
+def _assigned(session: Any) -> list[list[str]]:
+    parts = session.get_provider_graph_assignment_info()
+    return [[n.name, n.op_type, n.domain, part.ep_name] for part in parts for n in part.get_nodes()]
+
+
+def _profiled(session: Any) -> list[list[str]]:
+    events = json.loads(Path(session.end_profiling()).read_text("utf-8"), strict=False)
+    kernels = [(e["name"], e["args"]) for e in events if e["name"].endswith("_kernel_time")]
+    return [[name[: -len("_kernel_time")], args["op_name"], "", args["provider"]] for name, args in kernels]
+
+
+class Server:
+    def __init__(self, replies: IO[bytes], backend: dict[str, Any]) -> None:
+        self.replies, self.backend = replies, backend
+        self.kept: Any = None
+
+    def reply(self, header: dict[str, Any], chunks: list[bytes] | None = None) -> None:
+        sys.stdout.flush()
+        os.write(2, END_OF_STEP)
+        self.replies.write(frame(header, chunks or []))
+        self.replies.flush()
+
+    def serve(self, requests: IO[bytes]) -> None:
+        try:
+            runtime = Runtime(self.backend)
+        except Exception as error:
+            return self.reply({"error": f"{type(error).__name__}: {error}"})
+        self.reply({})
+        while True:
+            job, body = read_frame(requests)
+            if "describe" in job:
+                self.reply(runtime.describe())
+                continue
+            # Ends this process if it hangs and its parent is no longer there to do so.
+            faulthandler.dump_traceback_later(job["patience"], exit=True)
+            # Assignment info is missing from old releases, and up to 1.30 omits WebGPU's nodes.
+            release = tuple(int(part) for part in runtime.ort.__version__.split(".")[:2])
+            assigned = release >= ((1, 31) if runtime.provider.startswith("WebGpu") else (1, 24))
+            folder = tempfile.mkdtemp(dir=self.backend["scratch"]) if job["profile"] or not assigned else None
+            self.do(runtime, job, io.BytesIO(body), assigned, folder)
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)
+            faulthandler.cancel_dump_traceback_later()
+
+    def do(self, runtime: Runtime, job: dict[str, Any], body: IO[bytes], assigned: bool, folder: str | None) -> None:
+        """Replies once for loading, once for each run, and once for closing."""
+        try:
+            session = runtime.load(body.read(job["model"]), job, folder)
+        except Exception as error:
+            return self.reply({"error": str(error) or type(error).__name__})
+        self.reply({"placed": _assigned(session)} if assigned else {})
+        for described in job["feeds"]:
+            feed = {name: unpack_value(item, body) for name, item in described.items()}
+            header: dict[str, Any] = {}
+            chunks: list[bytes] = []
+            try:
+                results = runtime.run(session, feed, job["raw_outputs"])
+                header["outputs"] = [pack_value(value, chunks) for value in results]
+            except Exception as error:
+                header["error"] = str(error) or type(error).__name__
+            if folder and "outputs" in header:
+                header["executed"], folder = _profiled(session), None
+            self.reply(header, chunks)
+        if job["keep"]:  # while one session lives, providers keep their device
+            self.kept = session
+        del session
+        self.reply({})
+
+
+def main(requests: IO[bytes]) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a provider prints belongs in the log
+    backend, _ = read_frame(requests)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if sys.platform == "linux":
+        with suppress(OSError, AttributeError):
+            ctypes.CDLL(None).prctl(1, 9)  # PR_SET_PDEATHSIG, SIGKILL: die with the parent
+    with suppress(ImportError):
+        resource: Any = importlib.import_module("resource")
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(EOFError, BrokenPipeError):
+        Server(replies, backend).serve(requests)
+    os._exit(0)  # providers crash in their exit handlers too

@@ -1,0 +1,91 @@
+"""What the harness asks of a worker, of whatever kind, and what it gets back."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+from msgspec import Struct
+from onnx import TensorProto, numpy_helper
+
+from ...reference.dtypes import CODES, DType
+from ...reference.graph import Data
+from ...reports.records import BackendInfo
+from ...reports.verdicts import Verdict
+from .wire import Raw
+
+Level = Literal["none", "basic", "extended", "all"]
+
+
+class SessionOptions(Struct, frozen=True):
+    """The default is onnxruntime's."""
+
+    level: Level = "all"
+    disabled_optimizers: tuple[str, ...] = ()
+
+
+UNOPTIMIZED = SessionOptions("none")
+
+
+@dataclass
+class Job:
+    """Load one model and run it on each feed."""
+
+    model: bytes
+    feeds: list[dict[str, Data]]
+    options: SessionOptions
+    strict: bool = True  # refuse to fall back to the CPU
+    profile: bool = False  # also report the nodes that were executed
+    raw_outputs: bool = False  # some output has a type that numpy lacks
+
+
+class Placed(NamedTuple):
+    name: str
+    op: str
+    domain: str
+    provider: str
+
+
+@dataclass(slots=True)
+class Step:
+    """How loading, or one run, ended. A death's `error` says how the worker died."""
+
+    outputs: list[Data] | None = None
+    error: str = ""
+    death: Verdict | None = None
+    log: str = ""
+
+
+@dataclass
+class Reply:
+    """After a failed load there are no runs, and none follow a death."""
+
+    load: Step
+    runs: list[Step] = field(default_factory=list)
+    placed: list[Placed] = field(default_factory=list)
+    executed: list[Placed] = field(default_factory=list)
+
+
+class Worker(Protocol):
+    """Starts when it is first needed, and again after a death or `close`. Raises Unavailable if it cannot."""
+
+    def describe(self) -> BackendInfo: ...
+
+    def run(self, job: Job) -> Reply: ...
+
+    def close(self) -> None: ...
+
+
+def is_raw(dtype: DType) -> bool:
+    return CODES[dtype] >= TensorProto.BFLOAT16
+
+
+def to_wire(data: Data) -> object:
+    if isinstance(data, np.ndarray) and is_raw(data.dtype):
+        return Raw(CODES[data.dtype], list(data.shape), numpy_helper.from_array(data).raw_data)
+    return [to_wire(item) for item in data] if isinstance(data, list) else data
+
+
+def from_wire(value: Raw | Data) -> Data:
+    if not isinstance(value, Raw):
+        return value
+    return numpy_helper.to_array(TensorProto(data_type=value.element_type, dims=value.shape, raw_data=value.content))

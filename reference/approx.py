@@ -1,0 +1,333 @@
+"""A tensor that carries, for each element, its true value and the error that honest arithmetic could leave.
+
+A formula written with it gets its bound for free. An infinite error marks an element that is open:
+the ONNX text does not fix it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from . import latitude
+from .dtypes import FLOATS, INTEGERS, DType, carrier, limits
+from .latitude import function_error, precision
+
+Array = np.ndarray[Any, Any]
+Axes = int | tuple[int, ...] | None
+OPEN = math.inf
+# Running bounds are first-order, and the reference's own float64 rounds too.
+SAFETY = 2.0
+
+
+class Undefined(Exception):
+    """The ONNX text gives no result for these inputs: a provider may return anything, or refuse."""
+
+
+class Invalid(Undefined):
+    """The ONNX text forbids this node: a provider must refuse it."""
+
+
+class Approx:
+    """`value` is float64 for every float type, and exact otherwise. `error` is None where all is exact."""
+
+    __slots__ = ("dtype", "error", "value")
+    __array_ufunc__ = None  # so that `array * approx` reaches __rmul__
+
+    def __init__(self, value: Any, dtype: DType, error: Any = None) -> None:
+        self.value: Array = np.asarray(value, carrier(dtype))
+        self.dtype = dtype
+        if error is not None and getattr(error, "shape", None) != self.value.shape:
+            error = np.broadcast_to(error, self.value.shape)
+        self.error: Array | None = None if error is None else np.asarray(error, float)
+
+    @staticmethod
+    def of(array: Array) -> Approx:
+        """An input, as a backend with the current latitude may read it."""
+        x, granted = Approx(array, array.dtype), latitude.current.get()
+        if granted is latitude.STRICT or x.dtype not in FLOATS:
+            return x
+        size, limit = np.abs(x.value), precision(x.dtype)
+        error = np.where((size < limit.smallest_normal) & granted.flushes_subnormals, size, 0.0)
+        if granted.float32_as_float16 and x.dtype == np.float32:
+            rounded = np.where(size > limit.largest, OPEN, limit.ulp * size + limit.tiny)
+            error = np.where((array.astype(np.float16) != array) & np.isfinite(size), rounded, error)
+        if granted.assumes_finite:
+            error = np.where(np.isfinite(size), error, OPEN)
+        return Approx(x.value, x.dtype, error) if error.any() else x
+
+    def like(self, number: Any) -> Approx:
+        """A number or array from a formula, as it would be held in this tensor's type."""
+        if isinstance(number, Approx):
+            return number
+        x = Approx(number, self.dtype)
+        if self.dtype not in FLOATS:
+            return x
+        held = (x.value.astype(np.float16).astype(self.dtype) == x.value) | ~np.isfinite(x.value)
+        return x if held.all() else Approx(x.value, x.dtype, np.where(held, 0, x.cast(x.dtype, True).bound))
+
+    def __repr__(self) -> str:
+        return f"Approx({self.value!r}, {self.dtype}, error={self.error!r})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.value.ndim
+
+    @property
+    def size(self) -> int:
+        return self.value.size
+
+    @property
+    def bound(self) -> Array:
+        return np.zeros(self.shape) if self.error is None else self.error
+
+    def certain(self) -> Array:
+        """The values, for use as indices, shapes or conditions, where no doubt can be carried on."""
+        if self.error is not None and self.error.any():
+            raise Undefined("an index, shape or condition depends on rounding")
+        return self.value
+
+    def interval(self) -> tuple[Array, Array]:
+        """The least and the greatest value that a provider may hold."""
+        if self.error is None:
+            return self.value, self.value
+        reach = self.error * (SAFETY if self.dtype in FLOATS else 1)
+        return self.value - reach, self.value + reach
+
+    def widen(self, error: Any) -> Approx:
+        return Approx(self.value, self.dtype, self.bound + error)
+
+    def open_where(self, mask: Any) -> Approx:
+        return Approx(self.value, self.dtype, np.where(mask, OPEN, self.bound)) if np.any(mask) else self
+
+    def finite_only(self) -> Approx:
+        """Opens NaN and infinite results, for formulas whose valid rearrangements disagree on them."""
+        return self.open_where(~np.isfinite(self.value))
+
+    def either(self, other: Approx) -> Approx:
+        """Accepts both of two readings of the text."""
+        gap = distance(self.value, other.value)
+        return Approx(self.value, self.dtype, np.maximum(self.bound, gap + other.bound))
+
+    def move(self, rearrange: Callable[[Array], Any]) -> Approx:
+        """Data movement: whatever `rearrange` does to the values, it does to their errors."""
+        error = None if self.error is None else rearrange(self.error)
+        return Approx(rearrange(self.value), self.dtype, error)
+
+    def __getitem__(self, index: Any) -> Approx:
+        return self.move(lambda a: a[index])
+
+    def reshape(self, shape: Sequence[int]) -> Approx:
+        return self.move(lambda a: a.reshape(shape))
+
+    def transpose(self, perm: Sequence[int] | None = None) -> Approx:
+        return self.move(lambda a: a.transpose(perm))
+
+    def broadcast_to(self, shape: Sequence[int]) -> Approx:
+        return self.move(lambda a: np.broadcast_to(a, shape))
+
+    def __add__(self, other: Any) -> Approx:
+        return _additive(np.add, self, self.like(other))
+
+    def __sub__(self, other: Any) -> Approx:
+        return _additive(np.subtract, self, self.like(other))
+
+    def __rsub__(self, other: Any) -> Approx:
+        return self.like(other) - self
+
+    def __mul__(self, other: Any) -> Approx:
+        a, b = self, self.like(other)
+        spread = _product_spread(np.multiply, a, b)
+        if a.dtype in INTEGERS:
+            return _wrapped(a.value * b.value, np.multiply(a.value, b.value, dtype=float), spread, a.dtype)
+        return _rounded(a.value * b.value, spread, (a, b))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, other: Any) -> Approx:
+        a, b = self, self.like(other)
+        value, spread = a.value / b.value, None
+        if a.error is not None or b.error is not None:
+            margin = np.abs(b.value) - SAFETY * b.bound
+            spread = np.where(margin > 0, (a.bound + np.abs(value) * b.bound) / margin, OPEN)
+        return _rounded(value, spread, (a, b), function_error("divide", a.dtype, value, a.value, b.value))
+
+    def __rtruediv__(self, other: Any) -> Approx:
+        return self.like(other) / self
+
+    def __neg__(self) -> Approx:
+        return Approx(-self.value, self.dtype, self.error) if self.dtype in FLOATS else 0 - self
+
+    def __abs__(self) -> Approx:
+        result = Approx(np.abs(self.value), self.dtype, self.error)
+        return result.open_where(result.value < 0)  # the most negative integer
+
+    def __matmul__(self, other: Approx) -> Approx:
+        return bilinear(np.matmul, self, other, terms=self.shape[-1])
+
+    def square(self) -> Approx:
+        return self * self
+
+    def sqrt(self) -> Approx:
+        return apply("sqrt", np.sqrt, self)
+
+    def exp(self) -> Approx:
+        return apply("exp", np.exp, self)
+
+    def log(self) -> Approx:
+        return apply("log", np.log, self)
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Approx:
+        def total(a: Array) -> Array:
+            return np.add.reduce(a, axis, a.dtype, keepdims=keepdims)
+
+        value = total(self.value)
+        spread = None if self.error is None else total(self.error)
+        terms = self.size // max(value.size, 1)
+        return _accumulated(value, total(_magnitude(self)), spread, terms, self.dtype)
+
+    def as_term(self, terms: int) -> Approx:
+        """An addend, such as a bias, that may start a sum of `terms` others and be rounded with each."""
+        if self.dtype not in FLOATS:
+            return self
+        return self.widen(terms * precision(self.dtype).unit * _magnitude(self))
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Approx:
+        total = self.sum(axis, keepdims)
+        return total / (self.size // max(total.size, 1))
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Approx:
+        """NaN propagates; the maximum of nothing is the type's least value."""
+        least = -math.inf if self.dtype in FLOATS else limits(self.dtype)[0]
+        value = self.value.max(axis, keepdims=keepdims, initial=least)
+        error = None if self.error is None else self.error.max(axis, keepdims=keepdims, initial=0)
+        return Approx(value, self.dtype, error)
+
+    def step(self, function: Callable[[Array], Any], dtype: DType | None = None) -> Approx:
+        """A monotonic step function, which may land on either side where the error spans a step."""
+        value, dtype = function(self.value), dtype or self.dtype
+        if self.error is None:
+            return Approx(value, dtype)
+        error = np.maximum(*(distance(function(end), value) for end in self.interval()))
+        return Approx(value, dtype, np.where(np.isinf(self.error), OPEN, error))
+
+    def cast(self, dtype: DType, always_rounds: bool = False) -> Approx:
+        """To a float type. The value stays unrounded, since a provider may keep more digits in between."""
+        x = Approx(self.value, dtype, self.error)
+        if self.dtype in FLOATS and not always_rounds:
+            before, after = precision(self.dtype), precision(dtype)
+            if after.unit <= before.unit and after.largest >= before.largest:
+                return x
+        return _rounded(x.value, x.error, (x,))
+
+
+def join(combine: Callable[[list[Array]], Any], tensors: Sequence[Approx]) -> Approx:
+    """Data movement from several tensors, such as np.concatenate."""
+    exact = all(x.error is None for x in tensors)
+    error = None if exact else combine([x.bound for x in tensors])
+    return Approx(combine([x.value for x in tensors]), tensors[0].dtype, error)
+
+
+def distance(a: Any, b: Any) -> Array:
+    """How far apart values are: NaN is no distance from NaN, and infinitely far from all else."""
+    gap = np.abs(np.subtract(a, b, dtype=float))
+    if np.result_type(a, b).kind in "iu":  # float64 drops the low bits of large integers
+        return np.maximum(gap, a != b)
+    return np.where((a == b) | ((a != a) & (b != b)), 0.0, np.where(np.isnan(gap), OPEN, gap))
+
+
+def apply(name: str, function: Callable[..., Any], *operands: Approx, absolute: float = 0) -> Approx:
+    """A library function that is monotonic in each operand, within the operand's error.
+
+    `name` selects its accuracy (see latitude.py). `absolute` adds that many ULPs of 1.0, for functions
+    that are usually computed to an absolute accuracy.
+    """
+    values, dtype = [x.value for x in operands], operands[0].dtype
+    value, spread = function(*values), None
+    if any(x.error is not None for x in operands):
+        ends = [(x.value,) if x.error is None else (x.value - x.error, x.value + x.error) for x in operands]
+        spread = reduce(np.maximum, (distance(function(*at), value) for at in itertools.product(*ends)))
+        spread = reduce(np.maximum, (np.where(np.isinf(x.bound), OPEN, 0) for x in operands), spread)
+    limit = precision(dtype)
+    own = function_error(name, dtype, value, *values) + (absolute * limit.ulp + limit.smallest_normal)
+    result = _rounded(value, spread, operands, own)
+    return result if spread is None else result.open_where(np.isinf(spread))
+
+
+def bilinear(function: Callable[[Array, Array], Any], a: Approx, b: Approx, terms: int) -> Approx:
+    """Sums of `terms` products each, in any order: a matrix product, a convolution, an einsum."""
+    value, spread = function(a.value, b.value), _product_spread(function, a, b)
+    result = _accumulated(value, function(_magnitude(a), _magnitude(b)), spread, terms, a.dtype)
+    return result if spread is None else result.finite_only()
+
+
+def _magnitude(x: Approx) -> Array:
+    size = np.abs(x.value, dtype=float)
+    return size if size.max(initial=0) < OPEN else np.where(np.isfinite(size), size, 0.0)
+
+
+def _product_spread(multiply: Callable[[Array, Array], Any], a: Approx, b: Approx) -> Array | None:
+    spread = None if a.error is None else multiply(a.error, _magnitude(b) + b.bound)
+    if b.error is None:
+        return spread
+    return multiply(_magnitude(a), b.error) + (0 if spread is None else spread)
+
+
+def _additive(function: np.ufunc, a: Approx, b: Approx) -> Approx:
+    spread = b.error if a.error is None else a.error if b.error is None else a.error + b.error
+    value = function(a.value, b.value)
+    if a.dtype in INTEGERS:
+        return _wrapped(value, function(a.value, b.value, dtype=float), spread, a.dtype)
+    return _rounded(value, spread, (a, b))
+
+
+def _wrapped(value: Array, rough: Array, spread: Array | None, dtype: DType) -> Approx:
+    """An integer result, open where it overflowed: there it is far from the same sum done in floats."""
+    low, high = limits(dtype)
+    overflow = np.abs(rough - value) > (high - low) / 2
+    if spread is not None:
+        overflow = overflow | ((spread != 0) & ~((low <= rough - spread) & (rough + spread <= high)))
+    return Approx(value, dtype, spread).open_where(overflow)
+
+
+def _accumulated(value: Array, magnitude: Array, spread: Array | None, terms: int, dtype: DType) -> Approx:
+    """A sum's error scales with the sum of magnitudes, which also says whether some order overflows."""
+    reach = magnitude if spread is None else magnitude + spread
+    if dtype not in FLOATS:
+        return Approx(value, dtype, spread).open_where(~(reach < limits(dtype)[1]))
+    limit = precision(dtype)
+    error = terms * (limit.unit * magnitude + limit.tiny)
+    if spread is not None:
+        error = error + spread
+    return Approx(value, dtype, np.where(reach + error <= limit.largest, error * np.isfinite(value), OPEN))
+
+
+def _rounded(value: Array, spread: Array | None, operands: Sequence[Approx], own: Any = None) -> Approx:
+    """One elementwise float step: the operands' `spread`, plus its `own` error (by default one rounding)."""
+    dtype = operands[0].dtype
+    limit, size = precision(dtype), np.abs(value)
+    own = (limit.unit * size if own is None else own) + limit.tiny
+    error = own if spread is None else own + spread
+    fits = size + error <= limit.largest
+    if fits.all():
+        return Approx(value, dtype, error)
+    # IEEE 754 fixes what NaN, infinity and a pole give, if the operands' signs are sure. Overflow is open.
+    special, sure, zero = np.isnan(value), True, False
+    for x in operands:
+        special = special | ~np.isfinite(x.value)
+        sure = sure & ((x.bound == 0) | (SAFETY * x.bound < np.abs(x.value)))
+        zero = zero | (x.value == 0)
+    if latitude.current.get().assumes_finite:
+        sure = False
+    fixed = sure & (special | (zero & np.isinf(value)))
+    at_limit = np.where(np.isfinite(value), 4 * limit.ulp * size + limit.smallest_normal, 0.0)
+    return Approx(value, dtype, np.where(fits, error, np.where(fixed, at_limit, OPEN)))

@@ -1,0 +1,106 @@
+"""The register of reference operators, and the evaluation of a graph with them."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from onnx.defs import SchemaError
+
+from . import latitude as latitudes
+from .approx import Approx
+from .graph import Data, Graph, Node
+from .latitude import STRICT, Latitude
+from .schemas import schema
+
+Value = Approx | list[Approx] | None
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class NotCovered(Exception):
+    """The reference does not implement this operator, version or attribute."""
+
+
+class _Operator(NamedTuple):
+    function: Callable[..., Any]
+    keywords: frozenset[str]
+
+
+OPERATORS: dict[tuple[str, str], _Operator] = {}
+
+
+def operator(*ops: str, domain: str = "") -> Callable[[Function], Function]:
+    """Registers the reference for `ops`.
+
+    It is called with the node's inputs by position (None for an omitted one) and its attributes by name,
+    the schema's defaults filled in. It may also ask for `version` (the operator's) and `outputs` (how
+    many). It returns one value, or a tuple of them. A graph attribute arrives as a `Body`.
+    """
+
+    def register(function: Function) -> Function:
+        keywords = frozenset(inspect.signature(function).parameters)
+        OPERATORS.update({(domain, op): _Operator(function, keywords) for op in ops})
+        return function
+
+    return register
+
+
+def ints(values: Approx | Sequence[int]) -> list[int]:
+    """Reads a list that is an attribute in some versions and an input in others."""
+    return values.certain().ravel().tolist() if isinstance(values, Approx) else list(values)
+
+
+class Body(NamedTuple):
+    """A subgraph, callable with its inputs, that sees the values around it."""
+
+    graph: Graph
+    scope: Mapping[str, Value]
+    opsets: Mapping[str, int]
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        scope = {**self.scope, **dict(zip(self.graph.inputs, inputs, strict=True))}
+        return _run(self.graph, scope, self.opsets)
+
+
+def evaluate(graph: Graph, inputs: Mapping[str, Data], latitude: Latitude = STRICT) -> list[Value]:
+    """The graph's outputs with their bounds. Raises Undefined or NotCovered."""
+    token = latitudes.current.set(latitude)
+    try:
+        with np.errstate(all="ignore"):
+            return _run(graph, {name: as_value(data) for name, data in inputs.items()}, graph.opsets)
+    finally:
+        latitudes.current.reset(token)
+
+
+def as_value(data: Data) -> Value:
+    if isinstance(data, list):
+        return [Approx.of(item) for item in data]
+    return None if data is None else Approx.of(data)
+
+
+def _run(graph: Graph, scope: dict[str, Value], opsets: Mapping[str, int]) -> list[Value]:
+    for name, array in graph.constants.items():
+        scope[name] = Approx.of(array)
+    for node in graph.nodes:
+        results = _run_node(node, scope, opsets)
+        scope.update(zip(node.outputs, results if isinstance(results, tuple) else (results,), strict=False))
+    return [scope[name] for name in graph.outputs]
+
+
+def _run_node(node: Node, scope: Mapping[str, Value], opsets: Mapping[str, int]) -> Any:
+    try:
+        function, keywords = OPERATORS[node.domain, node.op]
+        definition = schema(node.op, opsets[node.domain], node.domain)
+    except (KeyError, SchemaError):
+        raise NotCovered(f"the reference has no {node.op}") from None
+    arguments = definition.defaults | node.attributes
+    if unknown := arguments.keys() - keywords:
+        raise NotCovered(f"the reference's {node.op} has no attribute {', '.join(sorted(unknown))}")
+    for name, value in node.attributes.items():
+        if isinstance(value, Graph):
+            arguments[name] = Body(value, scope, opsets)
+    if "version" in keywords:
+        arguments["version"] = definition.version
+    if "outputs" in keywords:
+        arguments["outputs"] = len(node.outputs)
+    return function(*[scope[name] if name else None for name in node.inputs], **arguments)

@@ -1,0 +1,78 @@
+"""How exact honest arithmetic is, and the further latitude that a backend's own specification grants."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from .dtypes import FLOAT16, FLOAT32, DType
+
+# The error of a named function, from (one ULP at 1.0, its result, *its arguments).
+Accuracy = Callable[..., Any]
+
+
+def ulps(count: float) -> Accuracy:
+    return lambda ulp, result, *_: count * ulp * np.abs(result)
+
+
+LIBRARY_FUNCTION = ulps(4)
+
+# ONNX fixes no accuracy, so these admit the usual ways of computing each function.
+HONEST: Mapping[str, Accuracy] = {
+    "divide": ulps(1),  # by way of the reciprocal
+    "sqrt": ulps(1),
+    "exp": lambda ulp, y, x: (4 + np.abs(x)) * ulp * y,  # as exp2(x * log2(e))
+    "power": lambda ulp, y, x, p: (4 + np.abs(p * np.log(np.abs(x) + (x == 0)))) * ulp * np.abs(y),
+    "remainder": ulps(0.5),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Latitude:
+    """What a backend may do beyond IEEE arithmetic, and the document that says so."""
+
+    summary: str = ""
+    source: str = ""
+    float32_as_float16: bool = False
+    flushes_subnormals: bool = False
+    assumes_finite: bool = False
+    rounds_either_way: bool = False
+    accuracy: Mapping[str, Accuracy] = field(default_factory=dict)
+
+
+STRICT = Latitude()
+current: ContextVar[Latitude] = ContextVar("latitude", default=STRICT)
+
+
+class Precision(NamedTuple):
+    ulp: float
+    unit: float  # relative error of one rounding
+    tiny: float  # absolute error of one rounding near zero
+    smallest_normal: float
+    largest: float
+
+
+@cache
+def _precision(dtype: DType, latitude: Latitude) -> Precision:
+    info = ml_dtypes.finfo(FLOAT16 if latitude.float32_as_float16 and dtype == FLOAT32 else dtype)
+    ulp, normal = float(info.eps), float(info.smallest_normal)
+    unit = ulp if latitude.rounds_either_way else ulp / 2
+    tiny = normal if latitude.flushes_subnormals else float(info.smallest_subnormal)
+    return Precision(ulp, unit, tiny, normal, float(info.max))
+
+
+def precision(dtype: DType) -> Precision:
+    return _precision(dtype, current.get())
+
+
+def function_error(name: str, dtype: DType, result: Any, *arguments: Any) -> Any:
+    """The error that computing `name` may add, given exact arguments."""
+    ulp = precision(dtype).ulp
+    error = HONEST.get(name, LIBRARY_FUNCTION)(ulp, result, *arguments)
+    if declared := current.get().accuracy.get(name):
+        error = np.maximum(error, declared(ulp, result, *arguments))
+    return error

@@ -1,0 +1,91 @@
+"""What onnx.defs says of each operator version, in a form that is quick to consult."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, defs, helper, numpy_helper
+
+from .dtypes import BY_TYPE_STRING, DType
+
+OLDEST_OPSET = 7  # onnxruntime loads nothing older
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str  # a type variable such as "T", or a fixed type such as "tensor(int64)"
+    optional: bool
+    variadic: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    op: str
+    domain: str
+    version: int
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    attributes: dict[str, int]  # name: AttributeProto type
+    defaults: dict[str, Any]
+    dtypes: dict[str, tuple[DType, ...]]  # the element types of each Parameter.type
+
+    @property
+    def opset(self) -> int:
+        """The lowest opset that expresses this version."""
+        return self.version if self.domain else max(self.version, OLDEST_OPSET)
+
+    def input(self, position: int) -> Parameter:
+        return self.inputs[min(position, len(self.inputs) - 1)]
+
+
+def attribute_value(attribute: AttributeProto) -> Any:
+    """Any attribute but a graph, as a Python value or an array."""
+    value = helper.get_attribute_value(attribute)
+    match attribute.type:
+        case AttributeProto.STRING:
+            return value.decode()
+        case AttributeProto.STRINGS:
+            return [item.decode() for item in value]
+        case AttributeProto.TENSOR:
+            return numpy_helper.to_array(value)
+    return value
+
+
+def _element_types(type_strings: list[str]) -> tuple[DType, ...]:
+    tensors = (text[text.find("tensor(") :].rstrip(")") + ")" for text in type_strings if "map(" not in text)
+    return tuple(dict.fromkeys(BY_TYPE_STRING[text] for text in tensors if text in BY_TYPE_STRING))
+
+
+@cache
+def schema(op: str, opset: int, domain: str = "") -> Schema:
+    """The version of `op` that is in force at `opset`. Raises onnx.defs.SchemaError if there is none."""
+    source = defs.get_schema(op, opset, domain)
+    option = defs.OpSchema.FormalParameterOption
+    inputs, outputs = (
+        tuple(Parameter(p.name, p.type_str, p.option == option.Optional, p.option == option.Variadic) for p in ps)
+        for ps in (source.inputs, source.outputs)
+    )
+    allowed = {p.type: [p.type] for p in inputs + outputs}
+    allowed |= {t.type_param_str: list(t.allowed_type_strs) for t in source.type_constraints}
+    attributes = source.attributes.items()
+    return Schema(
+        op,
+        domain,
+        source.since_version,
+        inputs,
+        outputs,
+        {name: a.type.value for name, a in attributes},
+        {name: attribute_value(a.default_value) for name, a in attributes if a.default_value.type},
+        {name: _element_types(strings) for name, strings in allowed.items()},
+    )
+
+
+@cache
+def versions(op: str, domain: str = "") -> tuple[Schema, ...]:
+    """Every version of `op` that a loadable model can reach, oldest first."""
+    found: list[Schema] = []
+    opset = 2**31 - 1
+    while opset >= (1 if domain else OLDEST_OPSET) and defs.has(op, opset, domain):
+        found.append(schema(op, opset, domain))
+        opset = found[-1].version - 1
+    return tuple(reversed(found))

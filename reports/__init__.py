@@ -1,0 +1,1 @@
+"""What a run records, and everything that is read from those records. Nothing here runs a case."""

@@ -1,0 +1,82 @@
+"""The known-issues file: failures that are expected, each with its reason."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from .conditions import ALWAYS, Features, parse
+from .errors import BadInput
+from .files import lines_of, plain_keys, read_toml
+from .verdicts import FAILURES, Verdict
+
+FORMAT = 1
+
+
+class KnownIssue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    backend: tuple[str, ...]  # names, or patterns such as "webgpu*"
+    op: tuple[str, ...]
+    verdict: tuple[Verdict, ...]
+    reason: str
+    when: str = ALWAYS
+    versions: str = ""  # of the package that carries the provider
+    message: str = ""  # a part of the failure's message
+    link: str = ""
+    place: str = ""  # file and line
+
+    def concerns(self, backend: str, version: str, op: str) -> bool:
+        """Whether a search of that operator on that backend could meet this issue."""
+        name = backend.partition("@")[0].casefold()
+        return (
+            op.casefold() in map(str.casefold, self.op)
+            and any(fnmatchcase(name, pattern.casefold()) for pattern in self.backend)
+            and _within(version, self.versions)
+        )
+
+    def explains(self, verdict: Verdict, message: str, features: Features) -> bool:
+        return verdict in self.verdict and self.message in message and parse(self.when).holds(features)
+
+
+def _within(version: str, versions: str) -> bool:
+    if not versions:
+        return True
+    try:
+        # A development build of 1.33.0 counts as 1.33.0.
+        return Version(Version(version.partition("-")[0]).base_version) in SpecifierSet(versions)
+    except InvalidVersion:
+        return False
+
+
+def load_known(path: Path) -> list[KnownIssue]:
+    content, text = read_toml(path)
+    content = {key.lower(): value for key, value in content.items()}
+    if content.pop("format", FORMAT) != FORMAT:
+        raise BadInput(f"{path}: this epconform reads format {FORMAT} of known issues; upgrade it")
+    tables = content.pop("issue", [])
+    if content or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise BadInput(f"{path}: expected only [[issue]] tables, but found {next(iter(content), 'issue')!r}")
+    lines, issues = iter(lines_of(r"\[\[\s*issue\s*\]\]", text)), []
+    for table in tables:
+        place = f"{path}:{next(lines, 1)}"
+        try:
+            issues.append(_issue(plain_keys(table) | {"place": place}))
+        except (BadInput, msgspec.ValidationError, InvalidSpecifier) as error:
+            raise BadInput(f"{place}: {error}") from None
+    return issues
+
+
+def _issue(table: dict[str, Any]) -> KnownIssue:
+    for key in table.keys() & {"backend", "op", "verdict"}:
+        items = table[key] if isinstance(table[key], list) else [table[key]]
+        table[key] = [str(item).strip().lower() if key == "verdict" else str(item).strip() for item in items]
+    if not set(table.get("verdict", ())) <= FAILURES:
+        raise BadInput(f"a verdict must be one of {', '.join(v for v in Verdict if v.failed)}")
+    issue = msgspec.convert(table, KnownIssue)
+    if any("@" in name for name in issue.backend):
+        raise BadInput('give the backend without "@", and its release as versions = "==1.2.3"')
+    parse(issue.when)
+    SpecifierSet(issue.versions)
+    return issue

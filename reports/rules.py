@@ -1,0 +1,172 @@
+"""Finds the shortest conditions that separate cases with one outcome from the others.
+
+Sets of cases are Python integers used as bit masks. A rule is worth the nats that it saves in describing
+the outcomes, less a price for each of its terms.
+"""
+
+import heapq
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .conditions import Feature, Features, Join, Term
+
+MAX_TERMS, BEAM, MAX_RULES = 4, 10, 12
+TERM_PRICE = 5.0
+
+
+class Separation(NamedTuple):
+    rules: list[Join]
+    unexplained: list[int]  # positions among the positives
+
+
+class _Part(NamedTuple):
+    term: Term
+    mask: int
+    price: float
+
+
+class _Rule(NamedTuple):
+    parts: tuple[_Part, ...]
+    mask: int
+
+    @property
+    def price(self) -> float:
+        return sum(part.price for part in self.parts)
+
+
+def separate(positives: Sequence[Features], negatives: Sequence[Features]) -> Separation:
+    """Rules that cover the positives and few negatives. Of equally good features, the first listed wins."""
+    table = _Table([*positives, *negatives], len(positives))
+    rules: list[_Rule] = []
+    left = table.positive
+    while left and len(rules) < MAX_RULES and (rule := table.best_rule(left)):
+        rules.append(rule)
+        left &= ~rule.mask
+    rules, left = table.merged(rules, left)
+    conditions = [Join("and", tuple(part.term for part in sorted(r.parts, key=table.order))) for r in rules]
+    return Separation(conditions, [at for at in range(len(positives)) if left >> at & 1])
+
+
+def _nats(hits: int, misses: int) -> float:
+    """The cost of saying which of these cases are the hits."""
+    if not hits or not misses:
+        return 0.0
+    total = hits + misses
+    return total * math.log(total) - hits * math.log(hits) - misses * math.log(misses)
+
+
+class _Table:
+    def __init__(self, rows: Sequence[Features], positives: int) -> None:
+        self.everything = (1 << len(rows)) - 1
+        self.positive = (1 << positives) - 1
+        self.negative = self.everything & ~self.positive
+        self.columns: dict[str, dict[Feature, int]] = defaultdict(lambda: defaultdict(int))
+        for at, row in enumerate(rows):
+            bit = 1 << at
+            for feature, value in row.items():
+                self.columns[feature][value] |= bit
+        for column in self.columns.values():
+            if missing := self.everything & ~sum(column.values()):
+                column[None] |= missing
+        self.ranks = {feature: rank for rank, feature in enumerate(self.columns)}
+        cheapest: dict[int, _Part] = {}
+        for part in sorted(self._simple_parts(), key=lambda part: part.price):
+            cheapest.setdefault(part.mask, part)
+        self.parts = [part for mask, part in cheapest.items() if mask & self.positive and mask != self.everything]
+        self.worded = [f for f, c in self.columns.items() if len(c) > 3 and any(isinstance(v, str) for v in c)]
+
+    def order(self, part: _Part) -> int:
+        return self.ranks[part.term.feature]
+
+    def _part(self, feature: str, sign: str, *values: Feature, extra: float = 0) -> _Part:
+        term, column = Term(feature, sign, values), self.columns[feature]
+        mask = sum(rows for value, rows in column.items() if term.accepts(value))
+        # A feature with many values offers more ways to fit by chance.
+        return _Part(term, mask, TERM_PRICE + math.log(len(column)) / 2 + self.ranks[feature] / 50 + extra)
+
+    def _simple_parts(self) -> Iterator[_Part]:
+        for feature, column in self.columns.items():
+            for value, rows in column.items():
+                if rows & self.positive:
+                    yield self._part(feature, "==", value)
+                if rows & self.negative and not isinstance(value, bool):
+                    yield self._part(feature, "!=", value, extra=0.2)
+            numbers = sorted(v for v in column if isinstance(v, int | float) and not isinstance(v, bool))
+            for below, above in itertools.pairwise(numbers):
+                if column[below] & self.positive:
+                    yield self._part(feature, "<=", below, extra=0.1)
+                if column[above] & self.positive:
+                    yield self._part(feature, ">=", above, extra=0.1)
+
+    def _set_parts(self, inside: int, wanted: int) -> Iterator[_Part]:
+        """`feature in [...]`, for the values with any wanted case, and for those with mostly such."""
+        for feature in self.worded:
+            counts = {
+                value: ((rows & inside & wanted).bit_count(), (rows & inside & self.negative).bit_count())
+                for value, rows in self.columns[feature].items()
+            }
+            some = {value for value, (hits, _) in counts.items() if hits}
+            for chosen in {frozenset(some), frozenset(v for v in some if counts[v][0] > counts[v][1] * 4)}:
+                if 1 < len(chosen) < len(counts) - 1:
+                    others = counts.keys() - chosen
+                    sign, values = ("in", chosen) if len(chosen) <= len(others) + 2 else ("not in", others)
+                    yield self._part(feature, sign, *sorted(values, key=str), extra=math.log(len(values)))
+
+    def best_rule(self, wanted: int, whole: bool = False) -> _Rule | None:
+        """The rule that best singles out `wanted` from the negatives; with `whole`, missing none of them."""
+        hits, misses = wanted.bit_count(), self.negative.bit_count()
+        start = _Rule((), self.everything)
+        if not misses:
+            return start
+        before, relevant = _nats(hits, misses), wanted | self.negative
+        best, best_worth, beam = (start if whole else None), 0.0, [(start, 0.0)]
+        for _ in range(MAX_TERMS):
+            found: dict[int, tuple[float, _Rule, _Part]] = {}
+            for rule, price in beam:
+                inside = rule.mask & relevant
+                for part in (*self.parts, *self._set_parts(inside, wanted)):
+                    mask = inside & part.mask
+                    caught = (mask & wanted).bit_count()
+                    if mask == inside or caught < (hits if whole else 1):
+                        continue
+                    strays = mask.bit_count() - caught
+                    if strays * hits >= caught * misses:
+                        continue
+                    # Positives left outside can get a rule of their own; negatives inside stay wrong.
+                    after = _nats(caught, strays) * 1.5 + _nats(hits - caught, misses - strays)
+                    worth = before - after - price - part.price
+                    if mask not in found or worth > found[mask][0]:
+                        found[mask] = worth, rule, part
+            top = heapq.nlargest(BEAM, found.values(), key=lambda item: item[0])
+            grown = [_Rule((*rule.parts, part), rule.mask & part.mask) for _, rule, part in top]
+            if top and (top[0][0] > best_worth or (whole and best is start and top[0][0] > -TERM_PRICE)):
+                best, best_worth = grown[0], top[0][0]
+            beam = [(rule, rule.price) for rule in grown if rule.mask & self.negative]
+        return best
+
+    def merged(self, rules: list[_Rule], left: int) -> tuple[list[_Rule], int]:
+        """Joins rules where one condition covers both and lets in few further negatives.
+
+        A fault that depends on the values fails often in a core and rarely on a fringe: that is one cause.
+        """
+        pieces = [*rules, *([_Rule((), left)] if left else [])]
+        for first, second in itertools.combinations(pieces, 2):
+            both = first.mask | second.mask
+            joint = self.best_rule(both & self.positive, whole=True)
+            assert joint is not None
+            tolerated = (both & self.negative).bit_count()
+            if (joint.mask & self.negative & ~both).bit_count() <= tolerated or (
+                second.mask == left and self._is_fringe(first, joint)
+            ):
+                others = [rule for rule in rules if rule is not first and rule is not second]
+                return self.merged([joint, *others], left & ~joint.mask)
+        return rules, left
+
+    def _is_fringe(self, core: _Rule, joint: _Rule) -> bool:
+        """Whether `joint` only moves the thresholds of `core`, or drops terms, and stays telling."""
+        same_features = {p.term.feature for p in joint.parts} <= {p.term.feature for p in core.parts}
+        hits, strays = (joint.mask & self.positive).bit_count(), (joint.mask & self.negative).bit_count()
+        return bool(joint.parts) and same_features and strays <= hits

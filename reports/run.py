@@ -1,0 +1,116 @@
+"""A run's folder: written as results come, and readable at any moment."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from .errors import BadInput
+from .files import slug, write_whole
+from .records import FORMAT, GRAPHS, Batch, Conclusion, Manifest, Tally, Unit
+from .verdicts import Verdict
+
+T = TypeVar("T")
+
+
+@dataclass
+class UnitResult:
+    """The batches of one search added up. Without a conclusion, the search did not finish."""
+
+    tallies: dict[tuple[int, str, Verdict], Tally] = field(default_factory=dict)
+    notes: Counter[str] = field(default_factory=Counter)
+    graphs: int = 0
+    seconds: float = 0
+    conclusion: Conclusion | None = None
+
+    def add(self, batch: Batch) -> None:
+        self.graphs += batch.graphs
+        self.seconds += batch.seconds
+        self.notes.update(batch.notes)
+        for new in batch.tallies:
+            key = new.version, new.dtype, new.verdict
+            tally = self.tallies.setdefault(key, Tally(*key, 0, 0))
+            tally.cases += new.cases
+            tally.worst = max(tally.worst, new.worst)
+
+    @property
+    def counts(self) -> Counter[Verdict]:
+        counts: Counter[Verdict] = Counter()
+        for tally in self.tallies.values():
+            counts[tally.verdict] += tally.cases
+        return counts
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def claim(self, manifest: Manifest) -> None:
+        """Starts a run here, unless the folder holds anything."""
+        taken = BadInput(f"{self.path} is not empty, and a run never overwrites another; choose a new folder")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if any(self.path.iterdir()):
+                raise taken
+            (self.path / "results").mkdir()  # of two runs that start at once, only one succeeds
+        except FileExistsError:
+            raise taken from None
+        except OSError as error:
+            raise BadInput(f"cannot write to {self.path}: {error.strerror}") from None
+        self.write_manifest(manifest)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_whole(self.path / "run.json", msgspec.json.format(msgspec.json.encode(manifest)))
+
+    def manifest(self) -> Manifest:
+        file = self.path / "run.json"
+        if not file.is_file():
+            raise BadInput(f"{self.path} is not a run: it has no run.json")
+        if (found := decode(file, _Versioned).format) > FORMAT:
+            raise BadInput(f"{self.path} has format {found}, but this epconform reads up to {FORMAT}; upgrade it")
+        return decode(file, Manifest)
+
+    def of(self, unit: Unit) -> Path:
+        name = f"{unit.op}.graphs" if unit.suite == GRAPHS else unit.op
+        return self.path / "results" / slug(unit.backend) / slug(name)
+
+    def append(self, unit: Unit, batch: Batch) -> None:
+        self.of(unit).mkdir(parents=True, exist_ok=True)
+        with (self.of(unit) / "cases.jsonl").open("ab") as file:
+            file.write(msgspec.json.encode(batch) + b"\n")
+
+    def conclude(self, unit: Unit, conclusion: Conclusion) -> None:
+        self.of(unit).mkdir(parents=True, exist_ok=True)
+        write_whole(self.of(unit) / "conclusion.json", msgspec.json.encode(conclusion))
+
+    def batches(self, unit: Unit) -> Iterator[Batch]:
+        path = self.of(unit) / "cases.jsonl"
+        if not path.exists():
+            return
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                # A kill may cut the last line short, but only that of a search that never concluded.
+                if line.endswith(b"\n") or (self.of(unit) / "conclusion.json").exists():
+                    yield decode(f"{path}:{number}", Batch, line)
+
+    def result(self, unit: Unit) -> UnitResult:
+        result = UnitResult()
+        for batch in self.batches(unit):
+            result.add(batch)
+        if (path := self.of(unit) / "conclusion.json").exists():
+            result.conclusion = decode(path, Conclusion)
+        return result
+
+
+def decode(place: Path | str, kind: type[T], content: bytes | None = None) -> T:
+    try:
+        return msgspec.json.decode(Path(place).read_bytes() if content is None else content, type=kind)
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise BadInput(f"{place} is damaged: {error}") from None
