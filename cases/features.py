@@ -70,6 +70,8 @@ def _of_node(case: Case, node: Node, definition: Schema, data: dict[str, Any], r
             found[name] = float(f"{value:.6g}") if isinstance(value, float) else value
     if isinstance(axis := found.get("axis"), int) and rank:
         found["axis.last"] = axis % rank == rank - 1
+    if "kernel_shape" in definition.attributes:
+        found |= _of_window(node, data)
     for position, parameter in enumerate(definition.inputs):
         name = node.inputs[position] if position < len(node.inputs) else ""
         label = parameter.name.replace(" ", "_")
@@ -85,6 +87,13 @@ def _of_node(case: Case, node: Node, definition: Schema, data: dict[str, Any], r
                 f"{label}.size": array.size,
             }
     return found
+
+
+def _of_window(node: Node, data: dict[str, Any]) -> Features:
+    weights = (data[name].shape[2:] for name in node.inputs[1:] if name and data[name].ndim > 2)
+    kernel = np.array(node.attributes.get("kernel_shape") or next(weights, ()))
+    pads, strides = np.reshape(node.attributes.get("pads", [0, 0]), (2, -1)), node.attributes.get("strides", 1)
+    return {"pads.reach_kernel": bool((pads >= kernel).any()), "strides.skip": bool((strides > kernel).any())}
 
 
 def _of_list(name: str, items: list[Any]) -> Features:

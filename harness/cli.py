@@ -3,11 +3,13 @@
 import logging
 import os
 import sys
+from importlib import import_module
+from pkgutil import iter_modules
 
 import click
 
 from ..reports.errors import BadInput, EpconformError
-from .commands import backends, ops, replay, report, run
+from . import commands
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -19,8 +21,9 @@ def epconform() -> None:
     """
 
 
-for _module in (run, replay, report, backends, ops):
-    epconform.add_command(_module.command)
+for _module in iter_modules(commands.__path__):
+    if _command := getattr(import_module(f"{commands.__name__}.{_module.name}"), "command", None):
+        epconform.add_command(_command)
 
 
 def main() -> None:

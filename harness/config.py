@@ -19,11 +19,13 @@ from .backends.latitudes import latitude_of
 class Config:
     backends: dict[str, Backend] = field(default_factory=dict)
     known: Path | None = None
+    plugins: list[str] = field(default_factory=list)
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     backends: dict[str, dict[str, Any]] = {}
     known: str | None = None
+    plugins: list[str] = []
 
 
 def load_config(path: Path | None = None) -> Config:
@@ -51,6 +53,7 @@ def _read(path: Path) -> Config | None:
         table = content if table is None else table
         file = msgspec.convert(plain_keys(table) if isinstance(table, dict) else table, _File)
         config = Config(known=path.parent / file.known if file.known else None)
+        config.plugins = [located(p, path.parent.absolute()) if p.endswith(".py") else p for p in file.plugins]
         for name, entry in file.backends.items():
             line = next(iter(lines_of(rf".*backends\.[\"']?{re.escape(name)}\b", text)), line)
             config.backends[name] = _backend(name, plain_keys(entry), config, path.parent.absolute())

@@ -1,11 +1,13 @@
 """Keeps a bounded sample of a search's results, sorted by outcome, and the rules that explain them."""
 
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..reports.conditions import Condition, parse
 from ..reports.known import KnownIssue
+from ..reports.records import Rule
 from ..reports.rules import separate
 from ..reports.verdicts import Verdict
 from .trials import Result
@@ -30,10 +32,21 @@ class Cause(NamedTuple):
     results: list[Result]
     exceptions: int  # the sampled cases that meet the condition and had no such outcome
 
+    def as_rule(self) -> Rule:
+        verdict = Counter(result.verdict for result in self.results).most_common(1)[0][0]
+        example = next(result for result in self.results if result.verdict is verdict)
+        return Rule(
+            verdict=verdict,
+            condition=self.condition and str(self.condition),
+            hits=len(self.results),
+            sampled=len(self.results) + self.exceptions,
+            reason=example.message.partition("\n")[0][:300],
+        )
+
 
 class Evidence:
     def __init__(self, known: Sequence[KnownIssue]) -> None:
-        self._known = known
+        self._known, self._turn = known, 0
         self.samples: dict[Outcome, list[Result]] = defaultdict(list)
         self._explained: dict[Outcome, tuple[int, list[Condition]]] = {}
 
@@ -42,19 +55,21 @@ class Evidence:
         if not verdict.failed:
             return PASSED if verdict is Verdict.PASS else Outcome(verdict)
         for issue in self._known:
-            if issue.explains(verdict, result.message, result.features):
+            if issue.explains(result.case.ops, verdict, result.message, result.features):
                 return Outcome(issue.verdict[0], issue=issue)
         return Outcome(Verdict.WRONG if verdict is Verdict.IMPRECISE else verdict, result.judgement.symptom)
 
     def add(self, results: Iterable[Result], aimed: bool = False) -> None:
         """Results that were `aimed` at a rule are kept even when the sample is full."""
-        for result in results:
-            if result.verdict is Verdict.INCONCLUSIVE or (result.verdict is Verdict.UNSUPPORTED and result.index):
-                continue
-            outcome = self.outcome(result)
-            sample = self.samples[outcome]
-            if aimed or len(sample) < SAMPLE or self._is_news(outcome, result):
-                sample.append(result)
+        for _, of_trial in itertools.groupby(results, lambda result: result.trial):
+            # Data sets of one graph are no independent evidence: one for each outcome is kept, each in turn.
+            self._turn += 1
+            alike = list(of_trial)
+            alike = alike[self._turn % len(alike) :] + alike[: self._turn % len(alike)]
+            for outcome, result in {self.outcome(result): result for result in alike}.items():
+                sample = self.samples[outcome] if outcome.verdict is not Verdict.INCONCLUSIVE else None
+                if sample is not None and (aimed or len(sample) < SAMPLE or self._is_news(outcome, result)):
+                    sample.append(result)
 
     def _is_news(self, outcome: Outcome, result: Result) -> bool:
         """Once a frequent fault has filled the sample, a rare one with the same symptom must still get in."""
@@ -74,9 +89,7 @@ class Evidence:
         if outcome == DECLINED:
             ran = (r for other, rs in samples if other != DECLINED for r in rs if r.actual is not None)
             return list({result.trial: result for result in ran}.values())
-        if outcome.verdict is Verdict.WRONG:
-            return self.samples.get(PASSED, [])
-        return [r for other, rs in samples if other not in (outcome, DECLINED) for r in rs if r.actual is not None]
+        return self.samples.get(PASSED, [])
 
     def _causes(self, outcome: Outcome) -> list[Cause]:
         left, contrast = self.samples[outcome], [result.features for result in self._contrast(outcome)]

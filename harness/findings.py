@@ -8,10 +8,11 @@ from pathlib import Path
 from ..cases.case import Case
 from ..cases.merging import side_by_side
 from ..reports.files import short_hash, slug
-from ..reports.records import Finding, Unit
+from ..reports.records import Finding, Rule, Unit
 from ..reports.verdicts import DEATHS, Verdict
 from .evidence import Cause, Evidence
-from .packing import Entanglement
+from .packing import Entanglement, Packer
+from .probing import refine
 from .reproducer import describe, write_finding
 from .runner import Runner
 from .shrinking import Fails, shrink, size
@@ -25,11 +26,26 @@ UNEXPLAINED, IN_COMPANY = "unexplained", "beside_another"
 @dataclass
 class Investigator:
     unit: Unit
-    runner: Runner
-    options: SessionOptions
+    packer: Packer
     evidence: Evidence
     prepare: Callable[[Case], Trial | None]
     run: Path
+
+    @property
+    def runner(self) -> Runner:
+        return self.packer.runner
+
+    @property
+    def options(self) -> SessionOptions:
+        return self.packer.options
+
+    def explain(self, seed: int, searched: float) -> tuple[list[Rule], list[Finding]]:
+        """`searched` is how many seconds the search took."""
+        causes = refine(self.evidence, self.packer, self.prepare, f"{seed}/{self.unit.op}", searched)
+        findings = [self.finding(cause) for cause in causes if cause.outcome.verdict.failed]
+        for entanglement in {e.verdict: e for e in self.packer.entanglements}.values():
+            findings += filter(None, [self.entangled(entanglement)])
+        return [cause.as_rule() for cause in causes], findings
 
     def finding(self, cause: Cause) -> Finding:
         # The gravest verdict makes the plainest reproducer, and a generated case can be shrunk.

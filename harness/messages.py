@@ -11,6 +11,8 @@ _DECLINED = re.compile(
     r"|official released onnx opset|Unsupported model IR version|is not currently registered or supported"
     r"|No Op registered for|is deprecated in domain_version|is not a registered function/op"
     r"|Type Error: Type '.*' of input parameter .* is invalid|Invalid tensor data type"
+    # A node without a name is from a function body, which stands in where there is no kernel.
+    r"|Node \(\) Op \(\w+\) \[\w+InferenceError|bound to different types .* in node \(\)"
 )
 _BEFORE_PARTITIONING = re.compile(r"ShapeInferenceError|TypeInferenceError|INVALID_GRAPH|Type Error:")
 _FALLBACK = "fallback to CPU EP has been explicitly disabled"

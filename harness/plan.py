@@ -12,14 +12,16 @@ from msgspec import Struct
 from ..cases import STRATEGIES
 from ..reports.errors import BadInput, Unavailable, find_name
 from ..reports.known import KnownIssue, load_known
-from ..reports.records import GRAPHS, BackendInfo, Manifest, Unit
+from ..reports.records import BackendInfo, Manifest, Unit
 from ..reports.run import RunFolder
 from .backends.backend import Backend
 from .backends.selection import select
 from .backends.starting import start
 from .config import load_config
+from .extensions import load_extensions
 from .runner import Runner
 from .settings import Settings
+from .suites import SUITES
 
 
 class Plan(Struct, kw_only=True):
@@ -30,6 +32,7 @@ class Plan(Struct, kw_only=True):
     time: float | None
     pinned: bool
     install: bool
+    plugins: list[str]
 
 
 def choose_ops(typed: tuple[str, ...]) -> list[str]:
@@ -38,14 +41,18 @@ def choose_ops(typed: tuple[str, ...]) -> list[str]:
 
 def make_plan(settings: Settings) -> tuple[Plan, dict[str, Runner]]:
     """The plan, and the backends that had to be started to make it."""
-    config, ops = load_config(settings.config), choose_ops(settings.ops)
+    config = load_config(settings.config)
+    load_extensions(config.plugins)
+    ops = choose_ops(settings.ops)
     known = _known_issues(settings.known or config.known)
-    if settings.suite == GRAPHS:
-        raise BadInput("there are no graph cases yet")
+    suites = [name for name in SUITES if settings.suite in (name, "all")]
+    searches = [(op, name) for name in suites for op in SUITES[name].ops() if op in ops]
+    if not searches:
+        raise BadInput(f"the {settings.suite} suite has no cases of {', '.join(settings.ops) or 'any operator'}")
     install = bool(settings.backends) and not settings.offline
     chosen = select(settings, config)
     runners, not_run = _start_all(chosen, install, named=bool(settings.backends))
-    units = [Unit(backend, op) for backend in runners for op in ops]
+    units = [Unit(backend, op, suite) for backend in runners for op, suite in searches]
     if settings.shard:
         units = units[settings.shard[0] - 1 :: settings.shard[1]]
     manifest = Manifest(
@@ -66,6 +73,7 @@ def make_plan(settings: Settings) -> tuple[Plan, dict[str, Runner]]:
         time=settings.time,
         pinned=not settings.no_pinned,
         install=install,
+        plugins=config.plugins,
     )
     return plan, runners
 

@@ -16,11 +16,20 @@ from .trials import Trial
 
 ROUNDS, PER_SIDE, CANDIDATES = 4, 8, 96
 SECONDS = 4.0
+WORTH_PROBING = 32  # graphs; a smaller search is a smoke test, which does not need sharp support rules
 
 
-def refine(evidence: Evidence, packer: Packer, prepare: Callable[[Case], Trial | None], seed: str) -> list[Cause]:
+def refine(
+    evidence: Evidence, packer: Packer, prepare: Callable[[Case], Trial | None], seed: str, searched: float
+) -> list[Cause]:
     """The causes, once a round of probes has left their rules as they were, or time is up."""
-    rng, deadline, causes = random.Random(seed), time.monotonic() + SECONDS, evidence.causes()
+    rng, causes = random.Random(seed), evidence.causes()
+    if any(cause.outcome.verdict.failed and not cause.outcome.issue for cause in causes):
+        deadline = time.monotonic() + SECONDS
+    elif sum(map(len, evidence.samples.values())) >= WORTH_PROBING:
+        deadline = time.monotonic() + min(SECONDS, max(searched / 2, 0.25))
+    else:
+        return causes
     tested: set[object] = set()
     for _ in range(ROUNDS):
         untested = [c for c in causes if not c.outcome.issue and (c.outcome, c.condition) not in tested]

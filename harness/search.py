@@ -8,23 +8,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..cases.case import Case
-from ..cases.generation import cells, generate
-from ..cases.pinned import PINNED
-from ..cases.sketch import DATASETS
 from ..reports.known import KnownIssue
-from ..reports.records import Batch, Conclusion, Rule, Tally, Unit
+from ..reports.records import Batch, Conclusion, Tally, Unit
 from ..reports.run import RunFolder
 from ..reports.verdicts import LETTERS, Verdict
-from .evidence import Cause, Evidence
+from .evidence import Evidence
 from .findings import Investigator
 from .packing import Packer
-from .probing import refine
 from .runner import Runner
+from .suites import SUITES
 from .trials import Result, Trial, prepare
-from .workers.protocol import UNOPTIMIZED
 
 BATCH_SECONDS, LARGEST_BATCH = 0.5, 384
-LEAST_DEFAULT_CASES = 600
 
 
 @dataclass(frozen=True)
@@ -38,8 +33,9 @@ class Budget:
 class Search:
     def __init__(self, unit: Unit, runner: Runner, run: RunFolder, seed: int, known: Sequence[KnownIssue]) -> None:
         self.unit, self.runner, self.run, self.seed = unit, runner, run, seed
-        self.packer = Packer(runner, UNOPTIMIZED)
-        self.evidence = Evidence([i for i in known if i.concerns(unit.backend, runner.info.version, unit.op)])
+        self.suite = SUITES[unit.suite]
+        self.packer = Packer(runner, self.suite.options)
+        self.evidence = Evidence([issue for issue in known if issue.applies_to(unit.backend, runner.info.version)])
         self.faults: Counter[str] = Counter()
         self.seconds = 0.0
 
@@ -49,10 +45,10 @@ class Search:
         deadline = start + (math.inf if budget.seconds is None else budget.seconds)
         count = budget.cases
         if count is None and budget.seconds is None:
-            count = max(LEAST_DEFAULT_CASES, 2 * DATASETS * len(cells(op)))
-        if first := [case for case in PINNED if pinned and op in case.ops]:
+            count = self.suite.default_cases(op)
+        if first := [case for case in self.suite.pinned if pinned and op in case.ops]:
             self.judge(first, start)
-        cases, size = _limited(generate(op, self.seed), count), 2
+        cases, size = _limited(self.suite.generate(op, self.seed), count), 2
         while True:
             began = time.monotonic()
             if not (batch := list(itertools.islice(cases, size))):
@@ -82,14 +78,9 @@ class Search:
 
     def conclude(self) -> Conclusion:
         faults = dict(self.faults)  # what shrinking makes of a case may be anything
-        causes = refine(self.evidence, self.packer, self.prepare, f"{self.seed}/{self.unit.op}")
-        investigator = Investigator(
-            self.unit, self.runner, self.packer.options, self.evidence, self.prepare, self.run.path
-        )
-        findings = [investigator.finding(cause) for cause in causes if cause.outcome.verdict.failed]
-        for entanglement in {e.verdict: e for e in self.packer.entanglements}.values():
-            findings += filter(None, [investigator.entangled(entanglement)])
-        conclusion = Conclusion(rules=[_rule(cause) for cause in causes], findings=findings, faults=faults)
+        investigator = Investigator(self.unit, self.packer, self.evidence, self.prepare, self.run.path)
+        rules, findings = investigator.explain(self.seed, self.seconds)
+        conclusion = Conclusion(rules=rules, findings=findings, faults=faults)
         self.run.conclude(self.unit, conclusion)
         return conclusion
 
@@ -117,16 +108,4 @@ def _batch(results: Sequence[Result], graphs: int, seconds: float) -> Batch:
         seconds=round(seconds, 4),
         tallies=list(tallies.values()),
         notes=dict(Counter(note for result in results for note in result.notes)),
-    )
-
-
-def _rule(cause: Cause) -> Rule:
-    verdict = Counter(result.verdict for result in cause.results).most_common(1)[0][0]
-    example = next(result for result in cause.results if result.verdict is verdict)
-    return Rule(
-        verdict=verdict,
-        condition=cause.condition and str(cause.condition),
-        hits=len(cause.results),
-        sampled=len(cause.results) + cause.exceptions,
-        reason=example.message.partition("\n")[0][:300],
     )

@@ -22,6 +22,7 @@ from ..reports.terminal import headline, plain
 from ..reports.verdicts import Verdict
 from .backends.cache import cache_folder
 from .backends.starting import start
+from .extensions import load_extensions
 from .plan import Plan
 from .runner import Runner
 from .search import Budget, Search
@@ -38,7 +39,9 @@ class Tests:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        return cls(msgspec.json.decode(text, type=Plan), {})
+        plan = msgspec.json.decode(text, type=Plan)
+        load_extensions(plan.plugins)
+        return cls(plan, {})
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:

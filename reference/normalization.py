@@ -11,6 +11,8 @@ from .latitude import precision
 
 
 def moments(x: Approx, axes: tuple[int, ...]) -> tuple[Approx, Approx]:
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise Undefined("no elements have no mean")
     mean = x.mean(axes, keepdims=True)
     return mean, (x - mean).square().mean(axes, keepdims=True)
 

@@ -1,5 +1,6 @@
 """The known-issues file: failures that are expected, each with its reason."""
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -27,17 +28,20 @@ class KnownIssue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     link: str = ""
     place: str = ""  # file and line
 
-    def concerns(self, backend: str, version: str, op: str) -> bool:
-        """Whether a search of that operator on that backend could meet this issue."""
+    def applies_to(self, backend: str, version: str) -> bool:
         name = backend.partition("@")[0].casefold()
-        return (
-            op.casefold() in map(str.casefold, self.op)
-            and any(fnmatchcase(name, pattern.casefold()) for pattern in self.backend)
-            and _within(version, self.versions)
+        return any(fnmatchcase(name, pattern.casefold()) for pattern in self.backend) and _within(
+            version, self.versions
         )
 
-    def explains(self, verdict: Verdict, message: str, features: Features) -> bool:
-        return verdict in self.verdict and self.message in message and parse(self.when).holds(features)
+    def explains(self, ops: Iterable[str], verdict: Verdict, message: str, features: Features) -> bool:
+        """Of a graph, one operator must be the issue's, and the condition tells the rest."""
+        return (
+            verdict in self.verdict
+            and not set(map(str.casefold, ops)).isdisjoint(map(str.casefold, self.op))
+            and self.message in message
+            and parse(self.when).holds(features)
+        )
 
 
 def _within(version: str, versions: str) -> bool:
@@ -51,6 +55,11 @@ def _within(version: str, versions: str) -> bool:
 
 
 def load_known(path: Path) -> list[KnownIssue]:
+    """From a file, or from each .toml file in a folder."""
+    if path.is_dir():
+        return [
+            issue for file in sorted(path.iterdir()) if file.suffix.lower() == ".toml" for issue in load_known(file)
+        ]
     content, text = read_toml(path)
     content = {key.lower(): value for key, value in content.items()}
     if content.pop("format", FORMAT) != FORMAT:

@@ -97,6 +97,8 @@ class Finding(Struct, kw_only=True):
     sampled: int
     pinned: list[str] = []  # the pinned cases that fail for this cause
     flaky: bool = False
+    level: str = ""  # of a graph: the lowest optimization level at which it fails
+    optimizers: list[str] = []  # of a graph: those whose removal cures it
     issue: str = ""  # the place of the known issue
     reason: str = ""
     link: str = ""

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from .conditions import Feature, Features, Join, Term
 
 MAX_TERMS, BEAM, MAX_RULES = 4, 10, 12
-TERM_PRICE = 5.0
+TERM_PRICE = 3.5
+FEW_VALUES = 17
 
 
 class Separation(NamedTuple):
@@ -89,12 +90,14 @@ class _Table:
 
     def _simple_parts(self) -> Iterator[_Part]:
         for feature, column in self.columns.items():
+            numbers = sorted(v for v in column if isinstance(v, int | float) and not isinstance(v, bool))
             for value, rows in column.items():
+                if len(numbers) > FEW_VALUES and value not in (0, 1, None):
+                    continue  # that a size is just 63 is chance far more often than cause
                 if rows & self.positive:
                     yield self._part(feature, "==", value)
                 if rows & self.negative and not isinstance(value, bool):
                     yield self._part(feature, "!=", value, extra=0.2)
-            numbers = sorted(v for v in column if isinstance(v, int | float) and not isinstance(v, bool))
             for below, above in itertools.pairwise(numbers):
                 if column[below] & self.positive:
                     yield self._part(feature, "<=", below, extra=0.1)

@@ -118,5 +118,5 @@ def _not_seen(manifest: Manifest, matrix: list[Entry], findings: list[Finding]) 
         issue
         for issue in manifest.known
         if issue.place not in seen
-        and any(issue.concerns(e.backend, versions[e.backend], op) for op in issue.op for e in searched[op.casefold()])
+        and any(issue.applies_to(e.backend, versions[e.backend]) for op in issue.op for e in searched[op.casefold()])
     ]

@@ -1,0 +1,160 @@
+"""Generated cases of every operator: valid, agreed on by a second implementation, far-reaching and sensitive."""
+
+import itertools
+import os
+import warnings
+from collections import defaultdict
+
+import numpy as np
+import onnx
+import pytest
+from disputed import INSENSITIVE, UNREACHED, VALUES, is_disputed
+from onnx.reference import ReferenceEvaluator
+
+from epconform.cases import STRATEGIES, generate
+from epconform.cases.generation import cells
+from epconform.cases.models import from_model
+from epconform.harness.judge import compare
+from epconform.harness.reproducer import describe
+from epconform.harness.storage import as_data, complete_model
+from epconform.harness.trials import Result, prepare
+from epconform.reference import Approx
+from epconform.reference.dtypes import BY_CODE, FLOAT32, NAMES
+from epconform.reference.schemas import versions
+from epconform.reports.verdicts import Verdict
+
+# Raise it for a deeper look at the operators that you are working on.
+GRAPHS = int(os.environ.get("EPCONFORM_TEST_GRAPHS", "60"))
+
+pytestmark = pytest.mark.parametrize("op", sorted(STRATEGIES))
+
+
+def trials(op, seed, count=GRAPHS):
+    return [prepare(case) for case in itertools.islice(generate(op, seed), count)]
+
+
+def result_of(trial, index, outputs):
+    with np.errstate(all="ignore"):
+        return Result(trial, index, compare(trial.expected[index], outputs))
+
+
+def test_models_pass_the_checker_and_strict_shape_inference(op):
+    problems = []
+    for trial in trials(op, seed=1):
+        model = complete_model(trial)
+        assert from_model(model).nodes[0].op == op
+        try:
+            onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+            onnx.checker.check_model(model)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            result = Result(trial, 0, None)
+            tolerated = "is deprecated" in str(error) or "Field 'shape' of 'type'" in str(error)
+            if trial.defined and not tolerated and not is_disputed("shape_inference", op, result.features):
+                problems.append(f"{describe(result)}: {error}")
+    assert problems[:3] == []
+
+
+def as_arrays(value):
+    if isinstance(value, list) or value is None:
+        return value and [as_arrays(item) for item in value]
+    array = np.asarray(value)
+    return array.astype(object) if array.dtype.kind == "U" else array
+
+
+def test_onnx_reference_agrees_or_the_text_settles_it(op):
+    problems = []
+    for trial in trials(op, seed=2):
+        dataset = trial.case.datasets[0]
+        size = sum(np.size(data) for data in dataset.inputs.values() if isinstance(data, np.ndarray))
+        if dataset.kind != "ordinary" or not trial.defined or size > 600:  # it loops in Python
+            continue
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                outputs = ReferenceEvaluator(complete_model(trial)).run(None, dataset.inputs)
+        except Exception:  # it lacks many versions, types and attributes
+            continue
+        result = result_of(trial, 0, as_arrays(list(outputs)))
+        if result.verdict.failed and not is_disputed("onnx_reference", op, result.features):
+            problems.append(f"{describe(result)}: {result.message}")
+    assert problems[:3] == []
+
+
+def wanted_by(op):
+    """Every cell, attribute, listed value, optional input and output, and dtype of a further type variable."""
+    wanted = {f"{op}-{schema.version}:{NAMES[dtype]}" for schema, dtype in cells(op)}
+    for schema in versions(op):
+        optional = [p.name for p in schema.inputs + schema.outputs if p.optional]
+        wanted |= {f"{op}.{name}" for name in [*schema.attributes, *optional]}
+        wanted |= {f"{op}.{name} left out" for name in optional}
+        wanted |= {f"{op}.{name}={value}" for name in schema.attributes for value in VALUES.get(f"{op}.{name}", [])}
+        wanted |= {f"{op}.{p.type}={NAMES[d]}" for p in schema.inputs for d in schema.dtypes[p.type]}
+    return wanted
+
+
+def reached_by(op, case, seen_values):
+    schema, node = case.recipe.schema, case.graph.nodes[0]
+    reached = {f"{op}-{schema.version}:{NAMES[case.recipe.dtype]}"}
+    for name in schema.attributes:
+        value = node.attributes.get(name, schema.defaults.get(name))
+        seen_values[name].add(repr(value))
+        if len(seen_values[name]) > 1:  # setting an attribute to its default does not reach it
+            reached.add(f"{op}.{name}")
+        reached |= {f"{op}.{name}={item}" for item in (value if isinstance(value, list) else [value])}
+    for parameters, names in ((schema.inputs, node.inputs), (schema.outputs, node.outputs)):
+        for parameter, name in itertools.zip_longest(parameters, names[: len(parameters)]):
+            reached.add(f"{op}.{parameter.name}" + ("" if name else " left out"))
+    for position, name in enumerate(node.inputs):
+        if name in case.input_dtypes:
+            reached.add(f"{op}.{schema.input(position).type}={NAMES[case.input_dtypes[name]]}")
+    return reached
+
+
+def test_generator_reaches_everything(op):
+    missing, seen_values = wanted_by(op) - UNREACHED.keys(), defaultdict(set)
+    for case in itertools.islice(generate(op, 3), 6000):
+        missing -= reached_by(op, case, seen_values)
+        if not missing:
+            break
+    assert sorted(missing) == []
+
+
+def slipped(value):
+    if isinstance(value, list):
+        return [slipped(item) for item in value]
+    return (value.value * (1 + 3e-4)).astype(FLOAT32) if has_float32(value) else as_data(value)
+
+
+def has_float32(value):
+    if isinstance(value, list):
+        return any(map(has_float32, value))
+    if not isinstance(value, Approx) or value.dtype != FLOAT32:
+        return False
+    return bool((np.isfinite(value.value) & (value.value != 0)).any())
+
+
+def test_ordinary_cases_are_conclusive_and_show_a_slight_slip(op):
+    ordinary = [trial for trial in trials(op, seed=4, count=GRAPHS * 3) if trial.case.datasets[0].kind == "ordinary"]
+    open_cases, missed, slippable = [], [], 0
+    for trial in ordinary:
+        if not trial.defined:
+            open_cases.append(f"{describe(Result(trial, 0, None))}: {trial.expected[0]}")
+            continue
+        expected = trial.expected[0]
+        honest = result_of(trial, 0, [as_data(value) for value in expected])
+        assert not honest.verdict.failed, f"{describe(honest)}: rounding the true value fails: {honest.message}"
+        if honest.verdict is Verdict.INCONCLUSIVE:
+            open_cases.append(describe(honest))
+        # A coarser type anywhere in the node rightly widens the bound.
+        types = [*trial.case.input_dtypes.values()]
+        types += [BY_CODE[n.attributes[a]] for n in trial.graph.nodes for a in n.attributes.keys() & PRECISIONS]
+        if has_float32(expected) and all("float" not in NAMES[d] or d.itemsize >= 4 for d in types):
+            slippable += 1
+            if not result_of(trial, 0, slipped(expected)).verdict.failed:
+                missed.append(describe(honest))
+    assert ordinary
+    if op not in INSENSITIVE:
+        assert len(open_cases) <= 0.05 * len(ordinary) + 1, open_cases[:5]
+        assert len(missed) <= 0.05 * slippable, missed[:5]
+
+
+PRECISIONS = {"stash_type", "softmax_precision"}
