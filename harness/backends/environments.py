@@ -91,14 +91,20 @@ def python_with(package: str, version: str, *others: str, install: bool) -> str:
     return str(python_in(cached(name, " with ".join(requirements), build, install)))
 
 
-def lavapipe(install: bool) -> str:
-    """The Vulkan driver file of Mesa's software rasterizer, from conda-forge."""
+def lavapipe(install: bool) -> dict[str, str]:
+    """The environment variables that select Mesa's software Vulkan driver, from conda-forge."""
     conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
 
     def build(folder: Path) -> None:
         assert conda
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        run_installer("lavapipe", [conda, "create", "--yes", "--quiet", "--prefix", folder, *channel, "mesa-lavapipe"])
+        create = [conda, "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+        run_installer("lavapipe", [*create, "--prefix", folder, "mesa-lavapipe", "libvulkan-loader"])
+        # Only the loader goes on the library path: the other libraries here would shadow the system's.
+        (folder / "loader").mkdir()
+        (folder / "loader/libvulkan.so.1").symlink_to("../lib/libvulkan.so.1")
 
     folder = cached("mesa-lavapipe", "a Vulkan driver (lavapipe)", build, install and conda is not None)
-    return str(next(folder.glob("share/vulkan/icd.d/lvp_icd.*.json")))
+    return {
+        "VK_ICD_FILENAMES": str(next(folder.glob("share/vulkan/icd.d/lvp_icd.*.json"))),
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(folder / "loader")])),
+    }

@@ -92,7 +92,7 @@ def _drivers(backend: Backend, install: bool) -> Iterator[Backend]:
     if backend.provider == BUILT_IN["webgpu"].provider and sys.platform == "linux":
         allowed = backend.env | {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
         yield replace(backend, env=allowed)
-        yield replace(backend, env=allowed | {"VK_ICD_FILENAMES": lavapipe(install)})
+        yield replace(backend, env=allowed | lavapipe(install))
 
 
 def _canaries() -> list[Case]:
