@@ -50,7 +50,7 @@ def _value(want: Any, got: Any) -> Judgement:
             return Judgement(Verdict.WRONG, " has dtype {}, expected {}".format(*names), "dtype")
         if got.shape != want.shape:
             return Judgement(Verdict.WRONG, f" has shape {list(got.shape)}, expected {list(want.shape)}", "shape")
-        return _elements(want, got.astype(want.value.dtype, copy=False)) if got.size else _EXACT
+        return _tensor(want, got.astype(want.value.dtype, copy=False)) if got.size else _EXACT
     if isinstance(want, list) and isinstance(got, list):
         judged = _each(want, got, "item")
         if judged.verdict.failed:
@@ -59,6 +59,14 @@ def _value(want: Any, got: Any) -> Judgement:
     if want is None and got is None:
         return _EXACT
     return Judgement(Verdict.WRONG, f" is {_kind(got)}, expected {_kind(want)}", "shape")
+
+
+def _tensor(want: Approx, got: Array) -> Judgement:
+    judged = _elements(want, got)
+    if want.check is None or judged.verdict.failed:
+        return judged
+    complaint = want.check(got)
+    return Judgement(Verdict.WRONG, f": {complaint}", "distribution") if complaint else _EXACT
 
 
 def _kind(value: Any) -> str:

@@ -20,6 +20,7 @@ from .latitude import function_error, precision
 
 Array = np.ndarray[Any, Any]
 Axes = int | tuple[int, ...] | None
+Check = Callable[[Array], str | None]  # what is wrong with a whole tensor, if anything is
 OPEN = math.inf
 # Running bounds are first-order, and the reference's own float64 rounds too.
 SAFETY = 2.0
@@ -36,12 +37,13 @@ class Invalid(Undefined):
 class Approx:
     """`value` is float64 for every float type, and exact otherwise. `error` is None where all is exact."""
 
-    __slots__ = ("dtype", "error", "value")
+    __slots__ = ("check", "dtype", "error", "value")
     __array_ufunc__ = None  # so that `array * approx` reaches __rmul__
 
     def __init__(self, value: Any, dtype: DType, error: Any = None) -> None:
         self.value: Array = np.asarray(value, carrier(dtype))
         self.dtype = dtype
+        self.check: Check | None = None
         if error is not None and getattr(error, "shape", None) != self.value.shape:
             error = np.broadcast_to(error, self.value.shape)
         self.error: Array | None = None if error is None else np.asarray(error, float)
@@ -112,6 +114,12 @@ class Approx:
     def finite_only(self) -> Approx:
         """Opens NaN and infinite results, for formulas whose valid rearrangements disagree on them."""
         return self.open_where(~np.isfinite(self.value))
+
+    def plausible(self, check: Check) -> Approx:
+        """For a random result: `check` judges the whole tensor, after each element has met its bound."""
+        checked = Approx(self.value, self.dtype, self.error)
+        checked.check = check
+        return checked
 
     def either(self, other: Approx) -> Approx:
         """Accepts both of two readings of the text."""

@@ -19,7 +19,7 @@ FORMAT = 1
 
 class KnownIssue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     backend: tuple[str, ...]  # names, or patterns such as "webgpu*"
-    op: tuple[str, ...]
+    op: tuple[str, ...]  # "*" is any
     verdict: tuple[Verdict, ...]
     reason: str
     when: str = ALWAYS
@@ -38,7 +38,7 @@ class KnownIssue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         """Of a graph, one operator must be the issue's, and the condition tells the rest."""
         return (
             verdict in self.verdict
-            and not set(map(str.casefold, ops)).isdisjoint(map(str.casefold, self.op))
+            and ("*" in self.op or not set(map(str.casefold, ops)).isdisjoint(map(str.casefold, self.op)))
             and self.message in message
             and parse(self.when).holds(features)
         )
