@@ -1,12 +1,17 @@
 """What a run stores. docs/formats.md describes the files; a change to these types is a change of format."""
 
-from msgspec import Struct
+from typing import Annotated, Literal
 
+from msgspec import Meta, Struct
+
+from .conditions import Feature
 from .known import KnownIssue
 from .verdicts import Verdict
 
 FORMAT = 1
-GRAPHS = "graphs"  # the suite of whole graphs; the other is "ops"
+OPS, GRAPHS, MODEL = "ops", "graphs", "model"  # the suites: single nodes, whole graphs, and the nodes of a user's model
+
+CaseIds = Annotated[str, Meta(description="16 hexadecimal digits for each case")]
 
 
 class BackendInfo(Struct, frozen=True, kw_only=True):
@@ -33,11 +38,29 @@ class Unit(Struct, frozen=True, order=True):
 
     backend: str
     op: str
-    suite: str = "ops"
+    suite: str = OPS
 
     @property
     def test_name(self) -> str:
-        return f"test_{'graph' if self.suite == GRAPHS else 'op'}[{self.op}-{self.backend}]"
+        return f"test_{self.suite.removesuffix('s')}[{self.op}-{self.backend}]"
+
+
+class Point(Struct):
+    """One night in a trend."""
+
+    started: str
+    verdicts: dict[str, dict[Verdict, int]]  # by backend
+    findings: dict[str, int]
+    versions: dict[str, str]
+
+
+class Baseline(Struct):
+    """What a run was compared with."""
+
+    started: str
+    epconform: str
+    backends: dict[str, BackendInfo]  # by the name of the backend that is compared with it
+    trend: list[Point]
 
 
 class Manifest(Struct, kw_only=True):
@@ -53,6 +76,8 @@ class Manifest(Struct, kw_only=True):
     not_run: dict[str, str] = {}  # backend: why it cannot run here
     units: list[Unit]
     known: list[KnownIssue] = []
+    processes: int = 1
+    baseline: Baseline | None = None
 
 
 class Tally(Struct, array_like=True):
@@ -66,7 +91,7 @@ class Tally(Struct, array_like=True):
 class Batch(Struct, kw_only=True):
     """A line of cases.jsonl: some cases, written as soon as they are judged."""
 
-    ids: str  # 16 hexadecimal digits for each case
+    ids: CaseIds
     verdicts: str  # a letter for each case
     graphs: int
     seconds: float
@@ -80,6 +105,32 @@ class Rule(Struct, kw_only=True):
     hits: int  # of the sampled cases that meet the condition, how many got the verdict
     sampled: int
     reason: str = ""
+
+
+class Picture(Struct, kw_only=True):
+    """Where an output is wrong. Its last axis runs across, and all others down."""
+
+    output: str
+    shape: list[int]
+    rows: list[str]  # a mark for each block: "." right, "?" open, "-" missing or surplus, "x" wrong
+    block: tuple[int, int]  # how many rows and columns of elements one mark stands for
+    examples: list[tuple[str, str, str]]  # index, expected, actual
+
+
+class Vertex(Struct):
+    """A part of a drawn graph."""
+
+    kind: Literal["input", "constant", "node", "output"]
+    label: str
+    detail: str
+    sources: list[int] = []  # the positions of the earlier vertices that feed it
+
+
+class Attempt(Struct):
+    """How a backend did on one case."""
+
+    verdict: Verdict
+    message: str = ""
 
 
 class Finding(Struct, kw_only=True):
@@ -102,6 +153,49 @@ class Finding(Struct, kw_only=True):
     issue: str = ""  # the place of the known issue
     reason: str = ""
     link: str = ""
+    picture: Picture | None = None
+    graph: list[Vertex] = []
+    elsewhere: dict[str, Attempt] = {}  # the other backends on the same case
+
+
+class Trace(Struct, kw_only=True):
+    """What it takes to know a finding again in another run."""
+
+    cases: CaseIds = ""  # those sampled for it, and the earlier reproducers that belong to it
+    verdicts: list[Verdict] = []
+    symptom: str = ""
+    phrase: str = ""  # a part of the message that all of those cases share
+    features: dict[str, Feature] = {}  # of the minimal case
+    earlier: dict[str, Verdict] = {}  # by the hash of a library: what the baseline's release made of these cases
+
+
+class Witness(Struct, array_like=True):
+    """A case that witnesses.bin holds."""
+
+    id: CaseIds
+    verdict: Verdict
+    version: int
+    dtype: str
+
+
+Kind = Literal["regressed", "support_lost", "new", "flaky", "fixed", "support_gained", "unconfirmed", "unchanged"]
+
+
+class Change(Struct, kw_only=True):
+    """A finding, or the support of one operator, between two runs."""
+
+    kind: Kind
+    backend: str
+    op: str
+    suite: str
+    id: str = ""  # of the finding
+    before: Verdict | None = None
+    verdict: Verdict | None = None
+    rule: str = ""
+    known: bool = False
+    description: str = ""
+    cells: list[tuple[int, str]] = []
+    evidence: str = ""
 
 
 class Conclusion(Struct, kw_only=True):
@@ -110,3 +204,8 @@ class Conclusion(Struct, kw_only=True):
     rules: list[Rule] = []
     findings: list[Finding] = []
     faults: dict[str, int] = {}  # epconform's own exceptions, and how many cases each cost
+    traces: dict[str, Trace] = {}  # by the finding's id
+    witnesses: list[Witness] = []
+    retried: dict[str, list[Verdict]] = {}  # the baseline's reproducers, by `case_id`: a verdict for each try
+    changes: list[Change] = []  # against the baseline and the support file
+    out_of_time: bool = False  # the run's time was spent before this search began
