@@ -10,7 +10,8 @@ from ..cases.merging import side_by_side
 from ..reports.files import short_hash, slug
 from ..reports.records import Finding, Rule, Unit
 from ..reports.verdicts import DEATHS, Verdict
-from .evidence import Cause, Evidence
+from .causes import Cause
+from .evidence import Evidence
 from .packing import Entanglement, Packer
 from .probing import refine
 from .reproducer import describe, write_finding
@@ -84,7 +85,7 @@ class Investigator:
                 if (
                     result.verdict is original.verdict
                     and type(result.expected) is type(original.expected)
-                    and self.evidence.outcome(result) == cause.outcome
+                    and self.evidence.outcome(result) == self.evidence.outcome(original)
                     and (cause.condition is None or cause.condition.holds(result.features))
                 ):
                     return result

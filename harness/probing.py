@@ -10,30 +10,34 @@ from ..cases.case import Case
 from ..cases.features import features
 from ..cases.generation import neighbours
 from ..reports.conditions import Join
-from .evidence import Cause, Evidence
+from .causes import Cause, all_causes
+from .evidence import Evidence
 from .packing import Packer
 from .trials import Trial
 
-ROUNDS, PER_SIDE, CANDIDATES = 4, 8, 96
+ROUNDS, PER_SIDE, CANDIDATES = 5, 12, 160
 SECONDS = 4.0
 WORTH_PROBING = 32  # graphs; a smaller search is a smoke test, which does not need sharp support rules
+
+
+def allowance(causes: list[Cause], evidence: Evidence, searched: float) -> float:
+    """How many seconds to probe for."""
+    if any(cause.outcome.verdict.failed and not cause.outcome.issue for cause in causes):
+        return SECONDS
+    worthwhile = sum(map(len, evidence.samples.values())) >= WORTH_PROBING
+    return min(SECONDS, max(searched / 2, 0.25)) if worthwhile else 0
 
 
 def refine(
     evidence: Evidence, packer: Packer, prepare: Callable[[Case], Trial | None], seed: str, searched: float
 ) -> list[Cause]:
     """The causes, once a round of probes has left their rules as they were, or time is up."""
-    rng, causes = random.Random(seed), evidence.causes()
-    if any(cause.outcome.verdict.failed and not cause.outcome.issue for cause in causes):
-        deadline = time.monotonic() + SECONDS
-    elif sum(map(len, evidence.samples.values())) >= WORTH_PROBING:
-        deadline = time.monotonic() + min(SECONDS, max(searched / 2, 0.25))
-    else:
-        return causes
+    rng, causes = random.Random(seed), all_causes(evidence.samples)
+    deadline = time.monotonic() + allowance(causes, evidence, searched)
     tested: set[object] = set()
     for _ in range(ROUNDS):
         untested = [c for c in causes if not c.outcome.issue and (c.outcome, c.condition) not in tested]
-        if not untested or time.monotonic() > deadline:
+        if not untested or time.monotonic() >= deadline:
             break
         # Failures first, and a little of each in turn: on a slow backend, time runs out.
         untested.sort(key=lambda cause: not cause.outcome.verdict.failed)
@@ -43,14 +47,14 @@ def refine(
             evidence.add(packer.judge(batch), aimed=True)
             size = min(size * 2, 16)
         tested |= {(cause.outcome, cause.condition) for cause in untested if cause.condition}
-        causes = evidence.causes()
+        causes = all_causes(evidence.samples)
     return causes
 
 
 def _aimed(cause: Cause, prepare: Callable[[Case], Trial | None], rng: random.Random) -> Iterator[Trial]:
     """Variations on the cause's cases: some that meet its rule, and some that break just one of its terms."""
     recipes = [result.case.recipe for result in cause.results if result.case.recipe]
-    terms = cause.condition.parts if isinstance(cause.condition, Join) else ()
+    terms = cause.condition.parts if isinstance(cause.condition, Join) and cause.condition.word == "and" else ()
     room = Counter[tuple[int, ...]](
         {(): PER_SIDE * (2 if terms else 4)} | {(at,): PER_SIDE for at in range(len(terms))}
     )

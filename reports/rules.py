@@ -18,11 +18,6 @@ TERM_PRICE = 3.5
 FEW_VALUES = 17
 
 
-class Separation(NamedTuple):
-    rules: list[Join]
-    unexplained: list[int]  # positions among the positives
-
-
 class _Part(NamedTuple):
     term: Term
     mask: int
@@ -38,17 +33,24 @@ class _Rule(NamedTuple):
         return sum(part.price for part in self.parts)
 
 
-def separate(positives: Sequence[Features], negatives: Sequence[Features]) -> Separation:
-    """Rules that cover the positives and few negatives. Of equally good features, the first listed wins."""
+def separate(positives: Sequence[Features], negatives: Sequence[Features]) -> list[Join]:
+    """Rules that cover the positives and few negatives. Of equally good features, the first listed wins.
+
+    Positives that no rule is worth stating for are left uncovered.
+    """
     table = _Table([*positives, *negatives], len(positives))
     rules: list[_Rule] = []
     left = table.positive
     while left and len(rules) < MAX_RULES and (rule := table.best_rule(left)):
         rules.append(rule)
         left &= ~rule.mask
-    rules, left = table.merged(rules, left)
-    conditions = [Join("and", tuple(part.term for part in sorted(r.parts, key=table.order))) for r in rules]
-    return Separation(conditions, [at for at in range(len(positives)) if left >> at & 1])
+    return [table.condition(rule) for rule in table.merged(rules, left)]
+
+
+def cover(positives: Sequence[Features], negatives: Sequence[Features]) -> Join:
+    """The best single rule that misses no positive. It may be `always`."""
+    table = _Table([*positives, *negatives], len(positives))
+    return table.condition(table.whole_rule(table.positive))
 
 
 def _nats(hits: int, misses: int) -> float:
@@ -79,8 +81,8 @@ class _Table:
         self.parts = [part for mask, part in cheapest.items() if mask & self.positive and mask != self.everything]
         self.worded = [f for f, c in self.columns.items() if len(c) > 3 and any(isinstance(v, str) for v in c)]
 
-    def order(self, part: _Part) -> int:
-        return self.ranks[part.term.feature]
+    def condition(self, rule: _Rule) -> Join:
+        return Join("and", tuple(sorted((part.term for part in rule.parts), key=lambda t: self.ranks[t.feature])))
 
     def _part(self, feature: str, sign: str, *values: Feature, extra: float = 0) -> _Part:
         term, column = Term(feature, sign, values), self.columns[feature]
@@ -118,58 +120,68 @@ class _Table:
                     sign, values = ("in", chosen) if len(chosen) <= len(others) + 2 else ("not in", others)
                     yield self._part(feature, sign, *sorted(values, key=str), extra=math.log(len(values)))
 
+    def whole_rule(self, wanted: int) -> _Rule:
+        return self.best_rule(wanted, whole=True) or _Rule((), self.everything)
+
     def best_rule(self, wanted: int, whole: bool = False) -> _Rule | None:
         """The rule that best singles out `wanted` from the negatives; with `whole`, missing none of them."""
         hits, misses = wanted.bit_count(), self.negative.bit_count()
-        start = _Rule((), self.everything)
         if not misses:
-            return start
+            return _Rule((), self.everything)
         before, relevant = _nats(hits, misses), wanted | self.negative
-        best, best_worth, beam = (start if whole else None), 0.0, [(start, 0.0)]
+        parts = [part for part in self.parts if (part.mask & wanted).bit_count() >= (hits if whole else 1)]
+        best, best_worth, beam = None, 0.0, [(_Rule((), self.everything), 0.0)]
         for _ in range(MAX_TERMS):
             found: dict[int, tuple[float, _Rule, _Part]] = {}
             for rule, price in beam:
                 inside = rule.mask & relevant
-                for part in (*self.parts, *self._set_parts(inside, wanted)):
+                for part in (*parts, *self._set_parts(inside, wanted)):
                     mask = inside & part.mask
                     caught = (mask & wanted).bit_count()
-                    if mask == inside or caught < (hits if whole else 1):
-                        continue
                     strays = mask.bit_count() - caught
-                    if strays * hits >= caught * misses:
+                    if mask == inside or caught < (hits if whole else 1) or strays * hits >= caught * misses:
                         continue
-                    # Positives left outside can get a rule of their own; negatives inside stay wrong.
-                    after = _nats(caught, strays) * 1.5 + _nats(hits - caught, misses - strays)
-                    worth = before - after - price - part.price
+                    worth = before - _nats(caught, strays) - _nats(hits - caught, misses - strays) - price - part.price
                     if mask not in found or worth > found[mask][0]:
                         found[mask] = worth, rule, part
             top = heapq.nlargest(BEAM, found.values(), key=lambda item: item[0])
             grown = [_Rule((*rule.parts, part), rule.mask & part.mask) for _, rule, part in top]
-            if top and (top[0][0] > best_worth or (whole and best is start and top[0][0] > -TERM_PRICE)):
+            if top and top[0][0] > best_worth:
                 best, best_worth = grown[0], top[0][0]
             beam = [(rule, rule.price) for rule in grown if rule.mask & self.negative]
-        return best
+        return best if whole or best is None else self._sharpened(best, wanted)
 
-    def merged(self, rules: list[_Rule], left: int) -> tuple[list[_Rule], int]:
+    def _sharpened(self, rule: _Rule, wanted: int) -> _Rule:
+        """One loose rule can span two exact ones. Then the larger is taken, and the other follows later."""
+        caught, strays = (rule.mask & wanted).bit_count(), (rule.mask & self.negative).bit_count()
+        best, best_worth = rule, 0.0
+        for part in (*self.parts, *self._set_parts(rule.mask, wanted)) if strays else ():
+            exact = rule.mask & part.mask
+            if not exact & self.negative and (hits := (exact & wanted).bit_count()):
+                worth = _nats(caught, strays) - _nats(caught - hits, strays) - part.price - rule.price
+                if worth > best_worth:
+                    best, best_worth = _Rule((*rule.parts, part), exact), worth
+        return best if best is rule else self.whole_rule(best.mask & wanted)
+
+    def merged(self, rules: list[_Rule], left: int) -> list[_Rule]:
         """Joins rules where one condition covers both and lets in few further negatives.
 
         A fault that depends on the values fails often in a core and rarely on a fringe: that is one cause.
         """
-        pieces = [*rules, *([_Rule((), left)] if left else [])]
-        for first, second in itertools.combinations(pieces, 2):
+        rest = [_Rule((), left)] if left else []
+        for first, second in itertools.combinations([*rules, *rest], 2):
             both = first.mask | second.mask
-            joint = self.best_rule(both & self.positive, whole=True)
-            assert joint is not None
+            joint = self.whole_rule(both & self.positive)
             tolerated = (both & self.negative).bit_count()
-            if (joint.mask & self.negative & ~both).bit_count() <= tolerated or (
-                second.mask == left and self._is_fringe(first, joint)
-            ):
+            if (joint.mask & self.negative & ~both).bit_count() <= tolerated or self._is_fringe(first, second, joint):
                 others = [rule for rule in rules if rule is not first and rule is not second]
                 return self.merged([joint, *others], left & ~joint.mask)
-        return rules, left
+        return rules
 
-    def _is_fringe(self, core: _Rule, joint: _Rule) -> bool:
-        """Whether `joint` only moves the thresholds of `core`, or drops terms, and stays telling."""
+    def _is_fringe(self, core: _Rule, other: _Rule, joint: _Rule) -> bool:
+        """Whether `other` is too slight to stand alone, and `joint` only loosens `core` and stays telling."""
+        own = (other.mask & ~core.mask & self.positive).bit_count()
+        slight = not other.parts or own < 8 or (other.mask & self.negative).bit_count() * 6 > own
         same_features = {p.term.feature for p in joint.parts} <= {p.term.feature for p in core.parts}
         hits, strays = (joint.mask & self.positive).bit_count(), (joint.mask & self.negative).bit_count()
-        return bool(joint.parts) and same_features and strays <= hits
+        return slight and bool(joint.parts) and same_features and strays <= hits

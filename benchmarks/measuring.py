@@ -1,0 +1,54 @@
+"""What the benchmarks share. They count processor time, workers included, so other load matters little."""
+
+import tempfile
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from epconform.harness.backends.catalog import BUILT_IN
+from epconform.harness.backends.starting import start
+from epconform.harness.runner import Runner
+from epconform.harness.search import Budget, Search
+from epconform.reports.records import Unit
+from epconform.reports.run import RunFolder
+
+
+class Rate(NamedTuple):
+    cases: float
+    graphs: float
+    in_worker: float  # the share of the time
+
+
+def pin_to_one_core() -> None:
+    with suppress(AttributeError):  # macOS cannot
+        process = psutil.Process()
+        process.cpu_affinity(process.cpu_affinity()[-1:])
+
+
+def worker_seconds() -> float:
+    me = psutil.Process()
+    ended = me.cpu_times().children_user + me.cpu_times().children_system
+    return ended + sum(sum(child.cpu_times()[:4]) for child in me.children(recursive=True))
+
+
+def cpu_seconds() -> float:
+    return time.process_time() + worker_seconds()
+
+
+def rate_on(runner: Runner, op: str, cases: int, seed: int, suite: str = "ops") -> Rate:
+    """Of a real search: drawing, the reference, the provider, judging and writing the records."""
+    with tempfile.TemporaryDirectory() as folder:
+        run, unit = RunFolder(Path(folder)), Unit(runner.backend.name, op, suite)
+        search = Search(unit, runner, run, seed, known=[])
+        began, worker_began = cpu_seconds(), worker_seconds()
+        search.explore(Budget(cases), pinned=False)
+        seconds, in_worker, result = cpu_seconds() - began, worker_seconds() - worker_began, run.result(unit)
+        return Rate(result.counts.total() / seconds, result.graphs / seconds, in_worker / seconds)
+
+
+def search_rate(op: str, backend: str, cases: int, seed: int, suite: str = "ops") -> Rate:
+    with closing(start(BUILT_IN[backend], install=True)) as runner:
+        return rate_on(runner, op, cases, seed, suite)
