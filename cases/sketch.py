@@ -1,7 +1,7 @@
 """From what strategies return to a case: names, dtypes, constants, and values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ class Sketch:
         """Adds a node of the operator that `draw` is for, and returns the names of its outputs."""
         schema, operands, attributes = draw.schema, list(spec.inputs), {}
         for name, value in spec.named.items():
-            if value is None:
+            if value is None or isinstance(value, Graph):
                 continue
             if name in schema.attributes:
                 attributes[name] = _attribute(value, schema.attributes[name])
@@ -45,10 +45,26 @@ class Sketch:
             while operands and operands[-1] is None:
                 operands.pop()
         inputs = tuple(self._operand(draw, position, operand) for position, operand in enumerate(operands))
+        attributes |= self._subgraphs(draw, spec.named, {})
         start = sum(len(node.outputs) for node in self.nodes)
         outputs = [f"y{start + at}" if kept else "" for at, kept in enumerate(spec.outputs)]
         self.nodes.append(Node(schema.op, inputs, tuple(outputs), attributes, schema.domain))
         return [name for name in outputs if name]
+
+    def _subgraphs(self, draw: Draw, attributes: dict[str, Any], outer: dict[int, str]) -> dict[str, Graph]:
+        """The graphs among `attributes`. An `Input` that their nodes read becomes a value of this graph."""
+
+        def named(operand: Input | str) -> str:
+            if isinstance(operand, Input) and id(operand) not in outer:
+                outer[id(operand)] = self._operand(draw, 1, operand)
+            return outer[id(operand)] if isinstance(operand, Input) else operand
+
+        def closed(node: Node) -> Node:
+            inner = node.attributes | self._subgraphs(draw, node.attributes, outer)
+            return replace(node, inputs=tuple(map(named, node.inputs)), attributes=inner)
+
+        graphs = {name: value for name, value in attributes.items() if isinstance(value, Graph)}
+        return {name: replace(graph, nodes=list(map(closed, graph.nodes))) for name, graph in graphs.items()}
 
     def _operand(self, draw: Draw, position: int, operand: Input | str | None) -> str:
         if not isinstance(operand, Input):

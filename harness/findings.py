@@ -31,6 +31,7 @@ class Investigator:
     evidence: Evidence
     prepare: Callable[[Case], Trial | None]
     run: Path
+    annotate: Callable[[Finding, Cause, Result], Finding] = lambda finding, cause, result: finding
 
     @property
     def runner(self) -> Runner:
@@ -144,5 +145,6 @@ class Investigator:
             reason=issue.reason if issue else "",
             link=issue.link if issue else "",
         )
+        finding = self.annotate(finding, cause, result)
         write_finding(self.run / finding.case, finding, result, self.runner, self.options)
         return finding

@@ -33,6 +33,9 @@ class Trial:
     def graph(self) -> Graph:
         """The case's graph with its outputs declared, as an exporter would."""
         graph, defined = self.case.graph, [e for e in self.expected if isinstance(e, list)]
+        # The reference holds an optional as its bare element, so only inference can tell the two apart.
+        if "Optional" in self.case.ops or any("optional" in t.containers for t in graph.inputs.values()):
+            return graph
         symbolic = any(declared.shape is None or None in declared.shape for declared in graph.inputs.values())
         outputs = {
             name: declared or _declared([values[at] for values in defined], symbolic)
