@@ -19,12 +19,14 @@ from .backends.latitudes import latitude_of
 class Config:
     backends: dict[str, Backend] = field(default_factory=dict)
     known: Path | None = None
+    support: Path | None = None
     plugins: list[str] = field(default_factory=list)
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     backends: dict[str, dict[str, Any]] = {}
     known: str | None = None
+    support: str | None = None
     plugins: list[str] = []
 
 
@@ -52,7 +54,8 @@ def _read(path: Path) -> Config | None:
     try:
         table = content if table is None else table
         file = msgspec.convert(plain_keys(table) if isinstance(table, dict) else table, _File)
-        config = Config(known=path.parent / file.known if file.known else None)
+        config = Config()
+        config.known, config.support = (path.parent / name if name else None for name in (file.known, file.support))
         config.plugins = [located(p, path.parent.absolute()) if p.endswith(".py") else p for p in file.plugins]
         for name, entry in file.backends.items():
             line = next(iter(lines_of(rf".*backends\.[\"']?{re.escape(name)}\b", text)), line)
@@ -72,9 +75,9 @@ def _backend(name: str, entry: dict[str, Any], config: Config, folder: Path) -> 
     for key in entry.keys() & {"options", "env"}:
         if isinstance(entry[key], dict):
             entry[key] = base.get(key, {}) | {option: _as_text(value) for option, value in entry[key].items()}
-    for key in entry.keys() & {"python", "library"}:
-        if isinstance(entry[key], str):
-            entry[key] = located(entry[key], folder, on_path=key == "python")
+    for key in entry.keys() & {"python", "library", "dist", "browser"}:
+        if isinstance(entry[key], str) and not (base | entry).get("ssh"):
+            entry[key] = located(entry[key], folder, on_path=key in ("python", "browser"))
     if isinstance(entry.get("latitude"), dict):
         entry["latitude"] = plain_keys(entry["latitude"])
     backend = msgspec.convert(base | entry | {"name": name}, Backend)

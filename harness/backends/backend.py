@@ -27,6 +27,13 @@ class Backend(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     plugin_options: dict[str, str] = {}  # option: the function of that module that gives its value
     library: str | None = None
     python: str | None = None
+    ssh: str | None = None  # the host on which `python` and `library` are
+    ssh_args: tuple[str, ...] = ()
+    web_provider: str | None = None  # onnxruntime-web's name for the provider; it makes this a browser backend
+    bundles: tuple[str, ...] = ()  # the first of these that `dist` has is loaded
+    dist: str | None = None
+    browser: str | None = None
+    browser_args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     timeout: Positive = 30
     memory: Positive = 8  # GiB
@@ -38,6 +45,11 @@ class Backend(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def base_name(self) -> str:
         return self.name.partition("@")[0]
+
+    @property
+    def is_own_build(self) -> bool:
+        """Whether the user said where it is, so that there is no release to choose."""
+        return bool(self.python or self.library or self.ssh or self.dist or not self.package)
 
     @property
     def version(self) -> str:

@@ -14,6 +14,36 @@ _WEBGPU = Backend(
     remedy="it needs a GPU driver or, on Linux, micromamba or conda on PATH to install Mesa's lavapipe",
 )
 
+_WEB = Backend(name="web-wasm", provider=CPU, package="onnxruntime-web")
+_IN_BROWSERS = [
+    replace(_WEB, web_provider="wasm", bundles=("ort.wasm.min.js",)),
+    replace(
+        _WEB,
+        name="web-jsep",
+        provider="JsExecutionProvider",
+        web_provider="webgpu",
+        bundles=("ort.all.min.js", "ort.webgpu.min.js"),  # before there was the first, JSEP was in the second
+        latitude="wgsl",
+    ),
+    replace(
+        _WEB,
+        name="web-webgpu",
+        provider=_WEBGPU.provider,
+        web_provider="webgpu",
+        bundles=("ort.webgpu.min.js",),
+        latitude="wgsl",
+    ),
+    replace(
+        _WEB,
+        name="webnn",
+        provider="WebNNExecutionProvider",
+        web_provider="webnn",
+        bundles=("ort.all.min.js",),
+        options={"deviceType": "cpu"},
+        remedy="it needs onnxruntime-web 1.21 or later, and Chrome or Edge (see EPCONFORM_BROWSER)",
+    ),
+]
+
 # Providers that only some builds of onnxruntime have: name, provider, and the package that has it, if any.
 _OF_OTHER_BUILDS = [
     ("cuda", "CUDA", "onnxruntime-gpu"),
@@ -49,6 +79,12 @@ BUILT_IN = {
             package="onnxruntime-openvino",
             options={"device_type": "CPU"},
             remedy="it needs x86-64 Linux or Windows",
+        ),
+        *_IN_BROWSERS,
+        Backend(
+            name="nnapi",
+            provider="NnapiExecutionProvider",
+            remedy="it needs an Android device: run sshd in Termux, and set `ssh` for this backend in the config",
         ),
         *(
             Backend(

@@ -31,24 +31,33 @@ def select(choice: BackendChoice, config: Config) -> list[Backend]:
     python = choice.python and located(choice.python, Path.cwd(), on_path=True)
     if (choice.ep_library or choice.ep_options) and len(choice.backends) != 1:
         raise BadInput("--ep-library and --ep-option need exactly one --backend to apply to")
-    if choice.ep_library and not Path(choice.ep_library).expanduser().is_file():
-        raise BadInput(f"--ep-library: there is no file {choice.ep_library}")
     named = [_named(name, config, python, bool(choice.ep_library)) for name in choice.backends]
     chosen = {backend.name: backend for backend in named} or every_backend(config, python)
-    backends = [
-        replace(
-            backend,
-            python=python or backend.python,
-            library=located(choice.ep_library, Path.cwd()) if choice.ep_library else backend.library,
-            options=backend.options | dict(choice.ep_options),
-            timeout=choice.timeout or backend.timeout,
-        )
-        for backend in chosen.values()
-    ]
-    for backend in backends:
-        if backend.version and (backend.python or backend.library or not backend.package):
-            raise BadInput(f"{backend.name}: a version names a release of a package, not a build of your own")
-    return backends
+    return [_as_chosen(backend, choice) for backend in chosen.values()]
+
+
+def _as_chosen(backend: Backend, choice: BackendChoice) -> Backend:
+    python, library = choice.python, choice.ep_library
+    if backend.web_provider:
+        if library:
+            raise BadInput(f"{backend.name} runs in a browser, and takes no --ep-library; set `dist` in the config")
+        python = None
+    elif not backend.ssh:
+        python, library = python and located(python, Path.cwd(), on_path=True), library and located(library, Path.cwd())
+        if library and not Path(library).is_file():
+            raise BadInput(f"--ep-library: there is no file {choice.ep_library}")
+    elif not choice.backends:
+        python = None  # it is this machine's
+    backend = replace(
+        backend,
+        python=python or backend.python,
+        library=library or backend.library,
+        options=backend.options | dict(choice.ep_options),
+        timeout=choice.timeout or backend.timeout,
+    )
+    if backend.version and backend.is_own_build:
+        raise BadInput(f"{backend.name}: a version names a release of a package, not a build of your own")
+    return backend
 
 
 def _named(typed: str, config: Config, python: str | None, has_library: bool) -> Backend:

@@ -17,11 +17,14 @@ from ..jobs import job_for
 from ..messages import logged_errors
 from ..runner import Runner
 from ..trials import prepare
+from ..workers.browser import BrowserWorker
 from ..workers.native import NativeWorker
 from ..workers.protocol import UNOPTIMIZED
+from ..workers.remote import RemoteWorker
 from .backend import CPU, Backend
 from .catalog import BUILT_IN
 from .environments import NotInstalled, lavapipe, python_with
+from .web import in_each_browser
 
 log = logging.getLogger("epconform")
 
@@ -60,9 +63,13 @@ def start(backend: Backend, install: bool, verbose: bool = False) -> Runner:
 
 
 def _interpreters(backend: Backend, install: bool) -> Iterator[Backend]:
-    """The backend with each interpreter that may have its provider."""
+    """The backend with each interpreter, or browser, that may have its provider."""
     built_in = replace(backend, plugin=None)  # a maintainer's build may have a plugin's provider inside
-    if backend.library or (backend.python and not backend.plugin):
+    if backend.web_provider:
+        yield from in_each_browser(backend, install)
+    elif backend.ssh:
+        yield from [built_in, backend] if backend.plugin and not backend.library else [backend]
+    elif backend.library or (backend.python and not backend.plugin):
         yield backend
     elif backend.python:
         yield built_in if backend.provider in installed_providers(backend.python) else backend
@@ -89,7 +96,8 @@ def _has_provider(backend: Backend) -> bool:
 def _drivers(backend: Backend, install: bool) -> Iterator[Backend]:
     """The backend as it is and then, for WebGPU on a machine without a GPU, on a software adapter."""
     yield backend
-    if backend.provider == BUILT_IN["webgpu"].provider and sys.platform == "linux":
+    local = not backend.web_provider and not backend.ssh
+    if backend.provider == BUILT_IN["webgpu"].provider and local and sys.platform == "linux":
         allowed = backend.env | {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
         yield replace(backend, env=allowed)
         yield replace(backend, env=allowed | lavapipe(install))
@@ -104,8 +112,12 @@ def _canaries() -> list[Case]:
 def _proved(backend: Backend, verbose: bool) -> Runner:
     """Being listed proves nothing: only loading a case tells whether a provider has its device."""
     jobs = [job_for([prepare(case)], UNOPTIMIZED, strict=True) for case in _canaries()]
+    if backend.web_provider:
+        worker = BrowserWorker(backend, jobs[0], verbose)
+        worker.start()
+        return Runner(backend, worker)
     warm_up = None if backend.provider == CPU else jobs[0]
-    runner = Runner(backend, NativeWorker(backend, warm_up, verbose))
+    runner = Runner(backend, (RemoteWorker if backend.ssh else NativeWorker)(backend, warm_up, verbose))
     try:
         complaints = []
         for job in jobs:

@@ -23,11 +23,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from .wire import END_OF_STEP, Raw, frame, pack_value, read_frame, unpack_value
+from .wire import END_OF_STEP, Raw, become_worker, frame, pack_value, read_frame, unpack_value
 
 CPU = "CPUExecutionProvider"
 LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
-CANNOT_PASS = "this release's Python API cannot pass these types"
+CANNOT_PASS = "this release's API cannot pass these types"
 
 
 class Runtime:
@@ -71,7 +71,7 @@ class Runtime:
             "plugin_version": plugin_version,
             "library_hash": hashlib.sha256(native[0].read_bytes()).hexdigest() if native else "",
             "providers": self.ort.get_available_providers(),
-            "processor": f"{_processor()}, {platform.system()} {platform.machine()}",
+            "processor": processor(),
             "devices": [[d.type.name, meta.get("Description") or d.vendor] for d, meta in hardware],
         }
 
@@ -128,11 +128,12 @@ def _output(value: Any) -> Any:
     return Raw(value.element_type(), value.shape(), ctypes.string_at(value.data_ptr(), length) if length else b"")
 
 
-def _processor() -> str:
+def processor() -> str:
+    name = ""
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
-        return next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return platform.processor() or "unknown processor"
+        name = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return f"{name or platform.processor() or 'unknown processor'}, {platform.system()} {platform.machine()}"
 
 
 def _assigned(session: Any) -> list[list[str]]:
@@ -173,7 +174,7 @@ class Server:
             # Assignment info is missing from old releases, and up to 1.30 omits WebGPU's nodes.
             release = tuple(int(part) for part in runtime.ort.__version__.split(".")[:2])
             assigned = release >= ((1, 31) if runtime.provider.startswith("WebGpu") else (1, 24))
-            folder = tempfile.mkdtemp(dir=self.backend["scratch"]) if job["profile"] or not assigned else None
+            folder = tempfile.mkdtemp() if job["profile"] or not assigned else None
             self.do(runtime, job, io.BytesIO(body), assigned, folder)
             if folder:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -205,16 +206,8 @@ class Server:
 
 
 def main(requests: IO[bytes]) -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a provider prints belongs in the log
+    replies = become_worker()
     backend, _ = read_frame(requests)
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    if sys.platform == "linux":
-        with suppress(OSError, AttributeError):
-            ctypes.CDLL(None).prctl(1, 9)  # PR_SET_PDEATHSIG, SIGKILL: die with the parent
-    with suppress(ImportError):
-        resource: Any = importlib.import_module("resource")
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(EOFError, BrokenPipeError):
         Server(replies, backend).serve(requests)
     os._exit(0)  # providers crash in their exit handlers too

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,10 @@ from typing import Any
 from ...reports.errors import Unavailable
 from ...reports.records import BackendInfo
 from ..backends.backend import Backend
-from ..backends.cache import cache_folder
 from ..messages import last_words
-from .process import Died, WatchedProcess
+from .process import START_TIMEOUT, Died, WatchedProcess
 from .protocol import Job, Placed, Reply, Step, from_wire, to_wire
 from .wire import frame, pack_value, unpack_value
-
-START_TIMEOUT = 120
 
 # The worker's modules arrive on its standard input, so its interpreter needs nothing of epconform's.
 # The current folder leaves the path: in onnxruntime's repository it would shadow the installed package.
@@ -40,9 +36,13 @@ def _modules() -> bytes:
     return json.dumps([("epconform_worker", ""), *sources]).encode() + b"\n"
 
 
-def environment(backend: Backend) -> dict[str, str]:
+def own_environment(backend: Backend) -> dict[str, str]:
     # numpy's thread pool does nothing in a worker but slow its start.
-    return {**os.environ, "OPENBLAS_NUM_THREADS": "1", **backend.env, "ORT_DISABLE_TELEMETRY": "1"}
+    return {"OPENBLAS_NUM_THREADS": "1", **backend.env, "ORT_DISABLE_TELEMETRY": "1"}
+
+
+def environment(backend: Backend) -> dict[str, str]:
+    return os.environ | own_environment(backend)
 
 
 class NativeWorker:
@@ -51,34 +51,41 @@ class NativeWorker:
     def __init__(self, backend: Backend, warm_up: Job | None = None, verbose: bool = False) -> None:
         self.backend, self._warm_up, self._verbose = backend, warm_up, verbose
         self._process: WatchedProcess | None = None
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    def _spawn(self) -> tuple[WatchedProcess, bytes]:
+        """The process, and what it must be sent before the worker's modules."""
+        command = [self.backend.python or sys.executable, "-c", BOOTSTRAP]
+        return WatchedProcess(command, environment(self.backend), self.backend.memory), b""
+
+    def _understood(self, death: Died, log: str) -> tuple[Died, str]:
+        """How the worker itself died, and its last output."""
+        return death, log
 
     def _started(self) -> WatchedProcess:
         if self._process and self._process.alive:
             return self._process
         self.close()
-        backend, python = self.backend, self.backend.python or sys.executable
-        self._scratch = tempfile.TemporaryDirectory(dir=cache_folder("scratch"), ignore_cleanup_errors=True)
         fields = ("provider", "options", "library", "plugin", "plugin_options", "package")
-        setup = {name: getattr(backend, name) for name in fields}
-        setup |= {"verbose": self._verbose, "scratch": self._scratch.name}
-        try:
-            limit = int(backend.memory * 2**30)
-            process = WatchedProcess([python, "-c", BOOTSTRAP], environment(backend), limit, Path(self._scratch.name))
-        except OSError as error:
-            raise Unavailable(f"cannot start {python}: {error.strerror}") from None
+        setup = {name: getattr(self.backend, name) for name in fields} | {"verbose": self._verbose}
+        process, preamble = self._spawn()
         self._process = process
-        self._ask(_modules() + frame(setup, []))
+        self._ask(preamble + _modules() + frame(setup, []))
         if self._warm_up and (load := self._run(process, self._warm_up, START_TIMEOUT, keep=True).load).death:
             raise Unavailable(f"its worker {load.error} on a trivial model: {last_words(load.log)}")
-        return self._process or self._started()
+        if not self._process:
+            raise Unavailable("its worker died on running a trivial model")
+        return process
 
     def _ask(self, request: bytes) -> dict[str, Any]:
         assert self._process
         try:
             header, _ = self._process.exchange(request, START_TIMEOUT)
-        except Died as death:
-            header = {"error": f"its worker {death}: {last_words(self._process.logs(0)[0])}"}
+        except Died as seen:
+            death, log = self._understood(seen, self._process.logs(0)[0])
+            header = {"error": f"its worker {death}: {last_words(log, 1)}"}
+        except BaseException:
+            self.close()
+            raise
         if "error" in header:
             self.close()
             raise Unavailable(last_words(header["error"]))
@@ -132,8 +139,9 @@ class NativeWorker:
                 reply.placed += map(Placed._make, answer.get("placed", ()))
                 reply.executed += map(Placed._make, answer.get("executed", ()))
             logs = process.logs(len(steps))
-        except Died as death:
+        except Died as seen:
             logs = process.logs(len(steps))
+            death, logs[-1] = self._understood(seen, logs[-1])
             self.close()
             if len(steps) > len(job.feeds):  # it died while closing: the last run answers for it
                 del steps[-1], logs[-2]
@@ -150,6 +158,4 @@ class NativeWorker:
     def close(self) -> None:
         if self._process:
             self._process.close()
-        if self._scratch:
-            self._scratch.cleanup()
-        self._process = self._scratch = None
+        self._process = None

@@ -3,88 +3,119 @@
 import os
 import signal
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
 
+from ...reports.errors import Unavailable
 from ...reports.verdicts import Verdict
-from .wire import END_OF_STEP, read_frame
+from .scratch import Scratch
+from .wire import END_OF_STEP, GREETING, read_frame
 
-MAX_LOG = 2**20
+START_TIMEOUT = 120
+MAX_LOG, MAX_OUTPUT = 2**20, 2**28  # what is read of one job's output, and what ends the worker
 
 
 class Died(Exception):
-    def __init__(self, verdict: Verdict, how: str, status: int) -> None:
+    """`status` is None unless the process ended by itself."""
+
+    def __init__(self, verdict: Verdict, how: str, status: int | None = None) -> None:
         super().__init__(how)
         self.verdict, self.status = verdict, status
 
 
-def kill_tree(pid: int) -> None:
+def _family(pid: int) -> list[psutil.Process]:
     with suppress(psutil.Error):
         root = psutil.Process(pid)
-        for process in (*root.children(recursive=True), root):
-            with suppress(psutil.Error):
-                process.kill()
+        return [*root.children(recursive=True), root]
+    return []
+
+
+def kill_tree(pid: int) -> None:
+    for process in _family(pid):
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def memory_of(pid: int) -> int:
+    """Of the process and all that it started."""
+    total = 0
+    for process in _family(pid):
+        with suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
 
 
 class WatchedProcess:
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], memory_limit: int, folder: Path) -> None:
-        self._log = tempfile.TemporaryFile("a+b", buffering=0, dir=folder)  # noqa: SIM115
-        # Its own session keeps Ctrl-C from reaching it and looking like a crash.
-        self._child = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=env,
-            start_new_session=True,
-        )
-        self._deadline: float | None = None
-        self._timeout = 0.0
-        self._killed_for: tuple[Verdict, str] | None = None
+    """`memory` is its limit in GiB. It gets a temporary folder of its own."""
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], memory: float) -> None:
+        self._scratch = Scratch()
+        self._log = (self._scratch.path / "log").open("a+b", buffering=0)
+        try:
+            # Its own session keeps Ctrl-C from reaching it and looking like a crash.
+            self._child = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env={**env, **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._scratch.path))},
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            self._log.close()
+            self._scratch.remove()
+            raise Unavailable(f"cannot start {command[0]}: {getattr(error, 'strerror', error)}") from None
+        self.pid, self._greeted = self._child.pid, False
+        self._call: tuple[float, float] | None = None  # when it began, and how long it may take
+        self._killed_for: Died | None = None
         self._closed = threading.Event()
-        threading.Thread(target=self._watch, args=(memory_limit,), daemon=True).start()
+        threading.Thread(target=self._watch, args=(memory,), daemon=True).start()
 
     @property
     def alive(self) -> bool:
-        return self._child.poll() is None
+        return not self._killed_for and self._child.poll() is None
 
-    def _watch(self, memory_limit: int) -> None:
-        with suppress(psutil.Error):
-            process = psutil.Process(self._child.pid)
-            while not self._closed.wait(0.1) and not self._killed_for:
-                if (deadline := self._deadline) is None:
-                    continue
-                if time.monotonic() > deadline:
-                    self._killed_for = Verdict.TIMEOUT, f"no answer in {self._timeout:g} s"
-                elif process.memory_info().rss > memory_limit:
-                    self._killed_for = Verdict.CRASH, f"used more than {memory_limit / 2**30:g} GiB of memory"
+    def _watch(self, memory: float) -> None:
+        with suppress(psutil.Error, OSError, ValueError):
+            process = psutil.Process(self.pid)
+            while not self._killed_for and not self._closed.wait(0.1):
+                began, timeout = self._call or (time.monotonic(), 1)
+                waited = time.monotonic() - began
+                if waited > timeout:
+                    self._killed_for = Died(Verdict.TIMEOUT, f"no answer in {timeout:g} s")
+                # Finding its children is slow, so that is only done during a long call.
+                elif (memory_of(self.pid) if waited > 2 else process.memory_info().rss) > memory * 2**30:
+                    self._killed_for = Died(Verdict.CRASH, too_much_memory(memory))
+                elif os.fstat(self._log.fileno()).st_size > MAX_OUTPUT:
+                    self._killed_for = Died(Verdict.CRASH, f"printed more than {MAX_OUTPUT >> 20} MiB")
             if self._killed_for:
-                kill_tree(process.pid)
+                kill_tree(self.pid)
 
     def exchange(self, request: bytes, timeout: float) -> tuple[dict[str, Any], bytes]:
         """Sends `request`, which may be empty, and returns the next reply. Raises Died."""
         assert self._child.stdin and self._child.stdout
-        self._timeout, self._deadline = timeout, time.monotonic() + timeout
+        self._call = time.monotonic(), timeout
         try:
             if request:
                 self._child.stdin.write(request)
                 self._child.stdin.flush()
+            while not self._greeted and (line := self._child.stdout.readline(MAX_LOG)):
+                self._greeted = line == GREETING
             return read_frame(self._child.stdout)
         except (EOFError, OSError):
             status = self._child.wait()  # the watcher ends one that lingers
-            raise Died(*(self._killed_for or (Verdict.CRASH, _how_it_ended(status))), status) from None
+            raise self._killed_for or Died(Verdict.CRASH, how_it_ended(status), status) from None
         except (ValueError, MemoryError, OverflowError):
-            kill_tree(self._child.pid)
-            raise Died(Verdict.CRASH, "wrote something other than a reply", self._child.wait()) from None
+            kill_tree(self.pid)
+            self._child.wait()
+            raise Died(Verdict.CRASH, "wrote something other than a reply") from None
         finally:
-            self._deadline = None
+            self._call = None
 
     def logs(self, steps: int) -> list[str]:
         """Takes the output of each of the last `steps` finished steps, and then whatever followed."""
@@ -102,16 +133,21 @@ class WatchedProcess:
 
     def close(self) -> None:
         self._closed.set()
-        if self.alive:
-            kill_tree(self._child.pid)
+        if self._child.poll() is None:
+            kill_tree(self.pid)
         self._child.wait()
         for stream in (self._child.stdin, self._child.stdout, self._log):
             with suppress(OSError):
                 assert stream
                 stream.close()
+        self._scratch.remove()
 
 
-def _how_it_ended(status: int) -> str:
+def too_much_memory(limit: float) -> str:
+    return f"used more than {limit:g} GiB of memory"
+
+
+def how_it_ended(status: int) -> str:
     with suppress(ValueError):
         if status < 0:
             return f"killed by {signal.Signals(-status).name}"

@@ -5,8 +5,13 @@ This module is sent to the worker, so it needs only numpy and runs on any Python
 
 from __future__ import annotations
 
+import ctypes
+import importlib
 import json
+import os
 import struct
+import sys
+from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +19,8 @@ import numpy as np
 _LENGTHS = struct.Struct("<QQ")
 # Ends the worker's output for one step, so that each step gets its own log.
 END_OF_STEP = b"\n\x1eend of step\n"
+# Replies start after this, since a login script or a wrapper may have printed something first.
+GREETING = b"\x1ereplies follow\n"
 
 
 class Raw(NamedTuple):
@@ -66,3 +73,19 @@ def _read(stream: IO[bytes], length: int) -> bytes:
     if len(content) < length:
         raise EOFError
     return content
+
+
+def become_worker() -> IO[bytes]:
+    """Returns the stream for replies. Whatever else this process prints goes to its log."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    replies.write(b"\n" + GREETING)
+    replies.flush()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if sys.platform == "linux":
+        with suppress(OSError, AttributeError):
+            ctypes.CDLL(None).prctl(1, 9)  # PR_SET_PDEATHSIG, SIGKILL: die with the parent
+    with suppress(ImportError):
+        resource: Any = importlib.import_module("resource")
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    return replies

@@ -1,0 +1,195 @@
+"""A worker that is a page in a headless browser, with onnxruntime-web in it."""
+
+import base64
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from ...reports.errors import Unavailable
+from ...reports.records import BackendInfo
+from ..backends.backend import CPU, Backend
+from ..messages import gist, is_decline, is_fallback, last_words, logged_errors
+from . import console
+from .child import CANNOT_PASS, processor
+from .page import NO_MESSAGE, TYPES, Answer, Page, bundle_of, from_page, provider_entry, session_options, to_page
+from .process import START_TIMEOUT, memory_of
+from .protocol import Job, Placed, Reply, Step
+
+FALLBACK = "nodes were assigned to the CPU EP, but fallback to CPU EP has been explicitly disabled"
+POISONED = "it left the page unable to run a case that was sound before"
+_NEEDS_F16 = re.compile(r"'f16' (?:type used without|is not allowed)|requires f16|extension 'f16'")
+_UNKNOWN_TYPE = re.compile(r"[Uu]nsupported (?:tensor |data )?type: \w+$|Reading data from non-tensor typed value")
+GROWTH, JOBS_BETWEEN_CHECKS = 384 * 2**20, 25
+
+
+class BrowserWorker:
+    """`canary` is a sound case. It runs after other cases, to find the one that poisons a page."""
+
+    def __init__(self, backend: Backend, canary: Job, verbose: bool = False) -> None:
+        self.backend, self._canary, self._verbose = backend, canary, verbose
+        self._page: Page | None = None
+        self._jobs: int | None = None  # how many this page has had; None: it must be replaced
+        self._adapter: dict[str, Any] = {}
+        self._poisons: set[str] = set()
+
+    def start(self) -> Page:
+        if self._page and not self._page.process.alive:
+            self.close()
+        page = self._page = self._page or Page(self.backend, self._verbose)
+        if self._jobs is None:
+            try:
+                page.open()
+                self._check_features(page)
+                self._keep_canary(page)
+            except BaseException:
+                self.close()
+                raise
+            self._jobs, self._memory = 0, memory_of(page.process.pid)
+        return page
+
+    def _check_features(self, page: Page) -> None:
+        browser = f"{self.backend.browser} {page.browser_version}"
+        if self.backend.web_provider == "webgpu":
+            self._adapter = page.require("adapter")
+            if not self._adapter:
+                raise Unavailable(f"{browser} offers no WebGPU adapter")
+        if self.backend.web_provider == "webnn" and not page.require("webnn", options=provider_entry(self.backend)):
+            raise Unavailable(f"{browser} has no WebNN: it is compiled out")
+
+    def _keep_canary(self, page: Page) -> None:
+        """Its session stays, which also spares every later session the device's setup."""
+        reply = self._run(page, self._canary, max(START_TIMEOUT / 2, self.backend.timeout), "kept")
+        if trouble := _trouble(reply):
+            other = {node.provider for node in reply.placed} - {self.backend.provider}
+            why = f"ran on {min(other)}" if other else f"failed: {last_words(trouble)}"
+            raise Unavailable(f"with {bundle_of(self.backend).name}, a trivial model {why}")
+        self._sound = _content(reply.runs[0])
+
+    def describe(self) -> BackendInfo:
+        page, backend, bundle = self.start(), self.backend, bundle_of(self.backend)
+        digest = hashlib.sha256()
+        for name in sorted({bundle.name, *page.require("files")}):
+            digest.update(file.read_bytes() if (file := bundle.with_name(name)).is_file() else b"")
+        version = re.search(rb"ONNX Runtime Web v(\S+)", bundle.read_bytes()[:400])
+        adapter = " ".join(filter(None, self._adapter.get("names", ())))
+        browser = f"{Path(backend.browser or '').stem} {page.browser_version}"
+        lacks_f16 = self._adapter and "shader-f16" not in self._adapter["features"]
+        return BackendInfo(
+            name=backend.name,
+            provider=backend.provider,
+            runtime_version=version[1].decode(errors="replace") if version else backend.version or "unknown",
+            library_hash=digest.hexdigest(),
+            device=", ".join(filter(None, [adapter, browser, processor()])),
+            emulation="software adapter" if self._adapter.get("software") else "",
+            options=backend.options,
+            remarks=["the adapter lacks shader-f16, so float16 shaders are unsupported"] if lacks_f16 else [],
+        )
+
+    def run(self, job: Job) -> Reply:
+        page = self.start()
+        earlier, self._jobs = self._jobs or 0, None
+        try:
+            reply = self._run(page, job, self.backend.timeout)
+            last, trouble = (reply.runs or [reply.load])[-1], _trouble(reply)
+            sound = not last.death and (is_decline(reply.load.error) or self._is_sound(page, anew=bool(trouble)))
+        except BaseException:
+            self.close()  # an answer may still be on its way
+            raise
+        if sound:
+            self._jobs = None if self._has_grown(page, earlier + 1) else earlier + 1
+        elif earlier and not last.death and gist(trouble) not in self._poisons:
+            return self.run(job)  # an earlier case may be to blame: a new page must be poisoned too
+        elif not last.death:
+            self._poisons |= {gist(trouble)} if trouble else set()
+            last.error = last.error or ("" if trouble else POISONED)
+        if self._adapter and "shader-f16" not in self._adapter["features"] and _NEEDS_F16.search(trouble):
+            return Reply(Step(error="NOT_IMPLEMENTED: the adapter lacks shader-f16"))
+        return reply
+
+    def _is_sound(self, page: Page, anew: bool) -> bool:
+        """After a failure the next session may be what fails, so then the canary gets a new one."""
+        if anew:
+            step = (self._run(page, self._canary, self.backend.timeout).runs or [Step()])[0]
+        else:
+            step = _ran(page, "kept", self._canary.feeds[0], self.backend.timeout, profiled=False).step
+        return not step.error and not logged_errors(step.log) and _content(step) == self._sound
+
+    def _has_grown(self, page: Page, jobs: int) -> bool:
+        """A page never gives back its WebAssembly heap or its shaders."""
+        return jobs % JOBS_BETWEEN_CHECKS == 0 and memory_of(page.process.pid) > self._memory + GROWTH
+
+    def _run(self, page: Page, job: Job, timeout: float, name: str = "case") -> Reply:
+        strict = job.strict and self.backend.provider != CPU
+        # The verbose log and the profile are all that tells where nodes ran.
+        options = session_options(self.backend, job.options, strict) | {"logSeverityLevel": 0, "enableProfiling": True}
+        load, _, lines = page.step(
+            "load", timeout, name=name, model=base64.b64encode(job.model).decode(), options=options
+        )
+        reply, loaded = Reply(load), not load.error
+        assigned = console.assigned(lines)
+        if loaded and strict and any(node.provider != self.backend.provider for node in assigned):
+            load.error = FALLBACK  # old releases ignore the option
+        _explain(load, lines)
+        for feed in [] if load.error else job.feeds:
+            step, _, said = _ran(page, name, feed, timeout, profiled=not reply.executed)
+            reply.runs.append(step)
+            reply.executed = reply.executed or console.executed(said)
+            if step.death:
+                break
+        if loaded and name != "kept" and not any(step.death for step in reply.runs):
+            released = page.step("release", timeout, name=name).step
+            if released.death:  # the last step answers for it
+                (reply.runs or [load])[-1].error, (reply.runs or [load])[-1].death = released.error, released.death
+        ran = any(step.outputs is not None for step in reply.runs)
+        reply.placed = console.unfused(reply.executed if ran else _named(assigned, job), lines)
+        return reply
+
+    def close(self) -> None:
+        if self._page:
+            self._page.process.close()
+        self._page = self._jobs = None
+
+
+def _ran(page: Page, name: str, feed: dict[str, Any], timeout: float, profiled: bool) -> Answer:
+    try:
+        tensors = {key: to_page(data) for key, data in feed.items()}
+    except TypeError:
+        return Answer(Step(error=CANNOT_PASS), None, [])
+    step, outputs, _ = answer = page.step("run", timeout, name=name, feed=tensors, profiled=profiled)
+    if _UNKNOWN_TYPE.search(step.error) and "Kernel" not in step.error:
+        step.error = CANNOT_PASS
+    elif not step.error:
+        try:
+            step.outputs = [from_page(*output) for output in outputs]
+        except (ValueError, TypeError):
+            known = all(kind in TYPES.values() for kind, _, _ in outputs)
+            step.error = "an output's data does not fit its shape" if known else CANNOT_PASS
+    return answer
+
+
+def _explain(load: Step, lines: list[str]) -> None:
+    """Puts into a refusal what onnxruntime-web only printed."""
+    if load.error == NO_MESSAGE and not any("Initializing session" in line for line in lines):
+        load.error = "NOT_IMPLEMENTED: this release cannot read the model, and does not say why"
+    elif is_fallback(load.error):
+        load.log = "\n".join([*console.reasons_to_decline(lines)[:1], load.log])
+    elif load.error and "ERROR_MESSAGE" not in load.error and not load.death and load.log:
+        load.error += f": {last_words(load.log)}"
+
+
+def _named(assigned: list[Placed], job: Job) -> list[Placed]:
+    """Only for a model that never ran: the profile alone proves that a node was not folded away."""
+    if len(assigned) != 1 or assigned[0].op:
+        return assigned
+    return [assigned[0]._replace(name=n.name, op=n.op_type) for n in ModelProto.FromString(job.model).graph.node]
+
+
+def _trouble(reply: Reply) -> str:
+    return "\n".join(filter(None, (step.error + logged_errors(step.log) for step in (reply.load, *reply.runs))))
+
+
+def _content(step: Step) -> list[list[Any]]:
+    return [to_page(output) for output in step.outputs or []]
