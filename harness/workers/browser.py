@@ -14,7 +14,7 @@ from ..backends.backend import CPU, Backend
 from ..messages import gist, is_decline, is_fallback, last_words, logged_errors
 from . import console
 from .child import CANNOT_PASS, processor
-from .page import NO_MESSAGE, TYPES, Answer, Page, bundle_of, from_page, provider_entry, session_options, to_page
+from .page import TYPES, Answer, Page, bundle_of, from_page, provider_entry, session_options, to_page
 from .process import START_TIMEOUT, memory_of
 from .protocol import Job, Placed, Reply, Step
 
@@ -137,7 +137,7 @@ class BrowserWorker:
             step, _, said = _ran(page, name, feed, timeout, profiled=not reply.executed)
             reply.runs.append(step)
             reply.executed = reply.executed or console.executed(said)
-            if step.death:
+            if step.error:  # an exception skips destructors here, so the session's lock may still be held
                 break
         if loaded and name != "kept" and not any(step.death for step in reply.runs):
             released = page.step("release", timeout, name=name).step
@@ -172,11 +172,11 @@ def _ran(page: Page, name: str, feed: dict[str, Any], timeout: float, profiled: 
 
 def _explain(load: Step, lines: list[str]) -> None:
     """Puts into a refusal what onnxruntime-web only printed."""
-    if load.error == NO_MESSAGE and not any("Initializing session" in line for line in lines):
+    if load.error == console.NO_MESSAGE and not any("Initializing session" in line for line in lines):
         load.error = "NOT_IMPLEMENTED: this release cannot read the model, and does not say why"
     elif is_fallback(load.error):
         load.log = "\n".join([*console.reasons_to_decline(lines)[:1], load.log])
-    elif load.error and "ERROR_MESSAGE" not in load.error and not load.death and load.log:
+    elif load.error and "ONNXRuntimeError" not in load.error and not load.death and load.log:
         load.error += f": {last_words(load.log)}"
 
 

@@ -7,15 +7,28 @@ from collections.abc import Iterable, Sequence
 from .protocol import Placed
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_CHATTER = re.compile(r'\[[VI]:onnxruntime|^\[[VI],|^\{"cat"|^[\[\]]$|^An uncaught WebGPU validation error')
+_CHATTER = re.compile(r'\[[VI]:onnxruntime|^\[[VI],|^\{"cat"|^[\[\]]$|^An uncaught WebGPU|EndProfiling\]')
 _PLACED = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]|VerifyEachNodeIsAssignedToAnEp\]   (\S+) \((.*)\)")
 _OFFERED = re.compile(r"Operator type: \[(\w+)\] index: \[\d+\] name: \[(.*)\] supported: \[([01])\]")
 _REASON = re.compile(r"\[[VI]:onnxruntime:[^\]]*(?:op_builder|helper|builder_utils)\.(?:cc|h):[^\]]*\] (.+)")
+_STATUS = re.compile(r".{0,60} ERROR_CODE: (\d+), ERROR_MESSAGE: ")
+_STATUS_NAMES = {"2": "INVALID_ARGUMENT", "6": "RUNTIME_EXCEPTION", "9": "NOT_IMPLEMENTED", "10": "INVALID_GRAPH"}
+_ADVICE = re.compile(r" This adapter supports a higher .*")
+NO_MESSAGE = "a C++ exception without a message"
 _PIPELINE = re.compile(r' #(\d+)"')
 
 
 def lines_of(said: Iterable[str]) -> list[str]:
     return [_COLOUR.sub("", message).rstrip() for message in said]
+
+
+def error_of(thrown: str) -> str:
+    """As onnxruntime's Python API would word it."""
+    if thrown.isdigit():  # the exception's address
+        return NO_MESSAGE
+    if status := _STATUS.match(thrown):
+        return f"[ONNXRuntimeError] : {status[1]} : {_STATUS_NAMES.get(status[1], 'FAIL')} : {thrown[status.end() :]}"
+    return thrown.removeprefix("Error: ")
 
 
 def log_of(lines: Iterable[str], faults: Iterable[str], verbose: bool) -> str:
@@ -74,7 +87,7 @@ class Causes:
     def of(self, faults: Sequence[str]) -> list[str]:
         causes, latest = [], ""
         for fault in faults:
-            plain = " ".join(_PIPELINE.sub('"', fault).split())[:400]
+            plain = " ".join(_ADVICE.sub("", _PIPELINE.sub('"', fault)).split())[:400]
             if not re.match(r"\[Invalid \w+", fault):
                 causes.append(latest := plain)
             if pipeline := _PIPELINE.search(fault):

@@ -28,7 +28,6 @@ TYPES = {1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32
 TYPES |= {10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 21: "uint4", 22: "int4"}
 _CODES = {name: code for code, name in TYPES.items()}
 _TRAP = re.compile(r"^(?:Uncaught )?(?:RuntimeError|Aborted\()")
-NO_MESSAGE = "a C++ exception without a message"
 
 
 class Answer(NamedTuple):
@@ -77,7 +76,7 @@ class Page:
         answer = json.loads(body)
         lines, error = console.lines_of(answer["said"]), answer.get("error", "")
         step = Step(log=console.log_of(lines, self._causes.of(answer["faults"]), self._verbose))
-        step.error = NO_MESSAGE if error.isdigit() else error.removeprefix("Error: ")
+        step.error = console.error_of(error)
         if answer["lost"]:
             self.process.close()  # Chromium stops offering a GPU whose process has crashed a few times
             step.error, step.death = f"the device was lost: {answer['lost']}", Verdict.CRASH

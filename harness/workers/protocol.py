@@ -57,7 +57,7 @@ class Step:
 
 @dataclass
 class Reply:
-    """After a failed load there are no runs, and none follow a death."""
+    """After a failed load there are no runs, none follow a death, and none need follow an error."""
 
     load: Step
     runs: list[Step] = field(default_factory=list)
