@@ -1,21 +1,34 @@
 """The main pytest process's part in a run: it owns the run's folder and writes the summary."""
 
 import io
+import os
 import shutil
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
 import pytest
 
 from ..reports.errors import BadInput, EpconformError, Unavailable
-from ..reports.run import RunFolder
+from ..reports.nights import also_on
+from ..reports.records import BackendInfo
+from ..reports.run import RunFolder, write_json, writing
 from ..reports.summary import Summary, summarize, write_summary
-from ..reports.terminal import closing_line, plain
-from .plan import Plan, claim_folder, make_plan
+from ..reports.terminal import closing_line, closing_lines, plain
+from ..reports.wording import shown
+from .elsewhere import try_elsewhere
+from .plan import RUNS, Plan, claim_folder, make_plan
 from .settings import Settings
 from .testing import COLLECTOR, Tests
+
+
+class Interrupted(EpconformError):
+    status = 130
+
+    def __init__(self) -> None:
+        super().__init__("interrupted; what was finished is saved")
 
 
 class Controller:
@@ -26,11 +39,14 @@ class Controller:
         self.error: EpconformError | None = None
         self.folder: RunFolder | None = None
 
-    def prepare(self, settings: Settings, collect_only: bool = False) -> Plan:
-        self.plan, self._runners = make_plan(settings)
+    def prepare(self, settings: Settings, tx: Sequence[str], collect_only: bool = False) -> Plan:
+        """`tx` has xdist's descriptions of the workers."""
+        self.plan, self._runners = make_plan(settings, remote=any(not _is_local(spec) for spec in tx))
+        self._manifest = self.plan.manifest
         if not collect_only:
-            self.folder = claim_folder(settings.out, self.plan.manifest)
-            self.plan.out = str(self.folder.path.absolute())
+            self.folder = claim_folder(settings.out, self._manifest)
+            self.plan.out, self.plan.shown = str(self.folder.path.absolute()), str(shown(self.folder.path))
+            self.folder = RunFolder(self.folder.path.absolute())  # a user's test may change the current folder
         return self.plan
 
     @pytest.hookimpl(tryfirst=True)
@@ -44,7 +60,9 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["epconform"] = msgspec.json.encode(self.plan).decode()
+        parent = os.getpid() if _is_local(str(node.gateway.spec)) else None
+        node.workerinput["epconform"] = {"plan": msgspec.msgpack.encode(self.plan), "parent": parent}
+        self._amend(processes=node.workerinput["workercount"])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
@@ -54,28 +72,65 @@ class Controller:
         self._keep_selected([item.nodeid for item in session.items])
 
     def _keep_selected(self, ids: Sequence[str]) -> None:
-        manifest, selected = self.plan.manifest, set(ids)
-        if self.folder:
-            units = [unit for unit in manifest.units if f"{COLLECTOR}::{unit.test_name}" in selected]
-            self.folder.write_manifest(msgspec.structs.replace(manifest, units=units))
+        selected = {nodeid.partition("::")[2] for nodeid in ids if nodeid.startswith(f"{COLLECTOR}::")}
+        self._amend(units=[unit for unit in self.plan.manifest.units if unit.test_name in selected])
+
+    def _amend(self, **changes: Any) -> None:
+        if self.folder and (amended := msgspec.structs.replace(self._manifest, **changes)) != self._manifest:
+            self._manifest = amended
+            with self._noting_errors():
+                self.folder.write_manifest(amended)
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            with writing(self.plan.out):
+                yield
+        except EpconformError as error:
+            self.error = self.error or error
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         attached = getattr(report, "epconform", {})
         if self.folder and "files" in attached:
-            zipfile.ZipFile(io.BytesIO(attached.pop("files"))).extractall(self.folder.path)
+            with self._noting_errors():
+                zipfile.ZipFile(io.BytesIO(attached.pop("files"))).extractall(self.folder.path)
+        if "backend" in attached:
+            seen = msgspec.convert(attached["backend"], BackendInfo)
+            self._amend(backends=[_described(backend, seen) for backend in self._manifest.backends])
         if "error" in attached:
             kind = Unavailable if attached["status"] == Unavailable.status else BadInput
             self.error = self.error or kind(attached["error"])
 
-    def pytest_sessionfinish(self) -> None:
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        if crashitem.startswith(f"{COLLECTOR}::"):
+            lost = f"the process that ran {crashitem.partition('::')[2]} died; what was finished is saved"
+            self.error = self.error or Unavailable(lost)
+
+    @pytest.hookimpl(trylast=True)  # by now, no worker writes any more
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
         if not self.folder:
             return
-        try:
-            self.summary = write_summary(self.folder)
-        except OSError as error:
-            self.error = self.error or Unavailable(f"cannot write to {self.folder.path}: {error.strerror}")
+        with self._noting_errors():
             self.summary = summarize(self.folder)
+            write_json(self.folder.path / "summary.json", self.summary)
+            if self.summary.findings and len(self.plan.backends) > 1 and exitstatus != pytest.ExitCode.INTERRUPTED:
+                try:
+                    try_elsewhere(self.plan, self.summary.findings, self.folder)
+                except KeyboardInterrupt:
+                    self.error = self.error or Interrupted()
+                self.summary = write_summary(self.folder)
+
+
+def _is_local(spec: str) -> bool:
+    """Whether xdist starts this worker as a child of this process."""
+    parts = [part.partition("=")[0] for part in spec.rpartition("*")[2].split("//")]
+    return "popen" in parts and "via" not in parts
+
+
+def _described(planned: BackendInfo, seen: BackendInfo) -> BackendInfo:
+    return planned if planned.name != seen.name else also_on(planned, seen) if planned.runtime_version else seen
 
 
 class PytestController(Controller):
@@ -88,32 +143,31 @@ class PytestController(Controller):
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         try:
-            self.prepare(Settings.parse(self._typed, "--epconform-"), bool(session.config.getoption("collectonly")))
+            option, settings = session.config.getoption, Settings.parse(self._typed, "--epconform-")
+            self.prepare(settings, option("tx", None) or (), bool(option("collectonly")))
         except EpconformError as error:
             pytest.exit(f"epconform: {error}", error.status)
         super().pytest_sessionstart(session)
 
-    def pytest_sessionfinish(self) -> None:
-        super().pytest_sessionfinish()
-        if not self.folder or not self.summary:
-            return
-        if not self.summary.matrix:  # every conformance test was deselected
-            shutil.rmtree(self.folder.path)
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        super().pytest_sessionfinish(exitstatus)
+        if self.folder and self.summary and not self.summary.matrix and self.plan.manifest.units:
+            shutil.rmtree(self.folder.path)  # every conformance test was deselected
+            with suppress(OSError):
+                if self.folder.path.parent.name == RUNS:
+                    self.folder.path.parent.rmdir()
             self.summary = None
-        elif not self.summary.totals.cases and self._session.exitstatus == pytest.ExitCode.OK:
-            self.error = BadInput("no case ran")
+        elif self.summary and self.summary.why_empty and exitstatus == pytest.ExitCode.OK:
+            self.error = self.error or BadInput(self.summary.why_empty)
         if self.error:
             self._session.exitstatus = self.error.status
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if not self.folder or not self.summary:
-            return
-        terminalreporter.section("epconform")
-        lines = [f"{name}: not run: {reason}" for name, reason in self.summary.not_run.items()]
-        lines += [f"known issue that no case met: {issue.place}" for issue in self.summary.known_not_seen]
-        lines += [
-            closing_line(self.summary, self.folder.path),
-            *([f"epconform: {self.error}"] if self.error else []),
-        ]
-        for line in lines:
-            terminalreporter.line(plain(line))
+        lines = [f"epconform: {self.error}"] if self.error else []
+        if self.folder and self.summary:
+            absent = [f"{name}: not run: {reason}" for name, reason in self.summary.not_run.items()]
+            lines[:0] = [*absent, *closing_lines(self.summary), closing_line(self.summary, self.folder.path)]
+        if lines:
+            terminalreporter.section("epconform")
+            terminalreporter.line(plain("\n".join(lines)))

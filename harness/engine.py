@@ -2,24 +2,30 @@
 
 import io
 import os
+import signal
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
+import psutil
 import pytest
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ..reports.errors import BadInput, EpconformError
+from ..reports.errors import BadInput, EpconformError, Unavailable
 from ..reports.summary import Summary
 from ..reports.terminal import console
-from .controller import Controller
+from .controller import Controller, Interrupted
 from .settings import Settings
+from .workers.process import kill_tree
 
 UNITS_PER_JOB = 6  # fewer are not worth another process's start
-
-
-class Interrupted(EpconformError):
-    status = 130
+# Nothing of the surrounding project takes part: no tests, no conftest.py, no settings, no other plugin.
+# No argument is a bare path, which xdist would try to send to another machine.
+_ALONE = [
+    *("--rootdir=.", f"--config-file={os.devnull}", "--noconftest", "--ignore-glob=*", "--disable-plugin-autoload"),
+    *("-pepconform.harness.plugin", "-pno:cacheprovider", "-pno:logging", "-pno:faulthandler"),
+    *("--capture=no", "--assert=plain", "--tb=short", "-q"),
+]
 
 
 class OwnFault(EpconformError):
@@ -31,6 +37,16 @@ class _Progress:
         self._bar, self._task = bar, bar.add_task("starting", total=total)
         self._cases = self._new = 0
         self.own_faults: list[str] = []
+        self.started = False
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        self.started = True
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        if error and not self.started:
+            self.own_faults.append(str(error).strip().rpartition("\n")[2])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         attached = getattr(report, "epconform", {})
@@ -41,51 +57,48 @@ class _Progress:
         status = f"{report.nodeid.partition('[')[2][:-1]}: {self._cases:,} cases, {self._new} new findings"
         self._bar.update(self._task, description=status, advance=report.when == "teardown")
 
+    def pytest_keyboard_interrupt(self) -> None:
+        """xdist would wait for each worker's search, which a signal to this process alone does not end."""
+        for child in psutil.Process().children():
+            kill_tree(child.pid)
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.own_faults.append(f"{excinfo.typename}: {excinfo.value}")
+
 
 def run(settings: Settings, jobs: int | None, tx: Sequence[str]) -> tuple[Summary, Path, EpconformError | None]:
     """The summary of what was finished, its folder, and what cut the run short, if anything did."""
+    if jobs and tx:
+        raise BadInput("give -j or --tx, not both; `--tx 2*popen` adds two local workers")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI cancels a job
     controller = Controller()
-    units = len(controller.prepare(settings).manifest.units)
+    units = len(controller.prepare(settings, tx).manifest.units)
     assert controller.folder
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    jobs = min(jobs or min(cores, 8, units // UNITS_PER_JOB), units)
-    # Nothing of the surrounding project takes part: no conftest.py, no settings, no other plugin.
-    empty = controller.folder.path.absolute() / "results"
-    arguments = [str(empty), "--rootdir", str(empty), "-c", os.devnull, "--noconftest", "--ignore-glob=*"]
-    arguments += ["--disable-plugin-autoload", "-p", "epconform.harness.plugin", "-p", "no:cacheprovider"]
-    arguments += [
-        "-p",
-        "no:logging",
-        "-p",
-        "no:faulthandler",
-        "--capture=no",
-        "--assert=plain",
-        "--tb=short",
-        "-q",
-    ]
-    if tx or jobs > 1:
-        workers = [part for spec in tx for part in ("--tx", spec)] or ["-n", str(jobs)]
-        arguments += ["-p", "xdist.plugin", "--dist", "load", "--maxschedchunk", "1", *workers]
     for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
         os.environ.pop(name, None)
-    columns = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     out = console(stderr=True)
     bar = Progress(*columns, console=out, transient=True, disable=not out.is_terminal, redirect_stdout=False)
-    with bar, redirect_stdout(said := io.StringIO()):
+    with bar, redirect_stdout(io.StringIO()):
         progress = _Progress(bar, units)
-        status = pytest.main(arguments, plugins=[controller, progress])
-    if controller.summary is None or status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
-        raise OwnFault(f"pytest could not run the tests: {said.getvalue().strip().splitlines()[-1:]}")
-    error = controller.error
+        status = pytest.main(_ALONE + _workers(jobs, tx, units), plugins=[controller, progress])
+    error, summary = controller.error, controller.summary
     if status == pytest.ExitCode.INTERRUPTED:
-        error = Interrupted("interrupted; what was finished is saved")
-    elif progress.own_faults:
-        error = error or OwnFault("a fault in epconform itself, or a lost process:\n" + progress.own_faults[0])
-    elif not controller.summary.totals.cases:
-        error = error or BadInput("no case ran")
-    return controller.summary, controller.folder.path, error
+        error = Interrupted()
+    elif tx and not progress.started:
+        error = error or Unavailable(f"no worker of --tx started: {' '.join(''.join(progress.own_faults[:1]).split())}")
+    elif progress.own_faults or status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
+        error = error or OwnFault(f"a fault in epconform itself: {next(iter(progress.own_faults), status)}")
+    elif summary and summary.why_empty:
+        error = error or BadInput(summary.why_empty + ": this shard has no searches" * (not units))
+    if summary is None:
+        raise error or OwnFault(f"pytest could not run the tests: {status!r}")
+    return summary, controller.folder.path, error
+
+
+def _workers(jobs: int | None, tx: Sequence[str], units: int) -> list[str]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    jobs = min(jobs or min(cores, 8, units // UNITS_PER_JOB), units)
+    if not tx and jobs <= 1:
+        return []
+    return ["-pxdist.plugin", "--dist=load", "--maxschedchunk=1", *(f"--tx={spec}" for spec in tx or [f"{jobs}*popen"])]

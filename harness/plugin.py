@@ -20,10 +20,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "epconform: a conformance test of an execution provider")
     if hasattr(config, "workerinput"):
-        if plan := vars(config)["workerinput"].get("epconform"):
+        if given := vars(config)["workerinput"].get("epconform"):
             from .testing import Tests
 
-            config.pluginmanager.register(Tests.from_json(plan))
+            config.pluginmanager.register(Tests.in_worker(given))
         return
     typed = {name: config.getoption(f"epconform_{name}") for name in Settings.options()}
     wanted = config.getoption("epconform") or any(value is not None for value in typed.values())

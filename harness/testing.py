@@ -1,47 +1,57 @@
 """The conformance tests as pytest collects and runs them, in the main process or in an xdist worker."""
 
 import io
+import os
 import shutil
 import tempfile
+import threading
 import time
 import zipfile
+from collections import Counter
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import msgspec
+import psutil
 import pytest
-from filelock import FileLock, Timeout
 
-from ..reports.errors import EpconformError, Unavailable
-from ..reports.files import slug
-from ..reports.records import Conclusion, Finding, Unit
-from ..reports.run import RunFolder
-from ..reports.terminal import headline, plain
+from ..reports.errors import EpconformError
+from ..reports.records import BackendInfo, Conclusion, Finding, Unit
+from ..reports.run import RunFolder, writing
+from ..reports.terminal import plain
 from ..reports.verdicts import Verdict
+from ..reports.wording import TITLES, change_line, headline, replay_command
 from .backends.cache import cache_folder
-from .backends.starting import start
+from .clock import Clock
 from .extensions import load_extensions
 from .plan import Plan
+from .pool import Pool
 from .runner import Runner
 from .search import Budget, Search
+from .workers.process import kill_tree
 
 COLLECTOR = "epconform"
 
 
 class Tests:
-    """Adds a test for each unit of the plan, and holds the backends that they share."""
+    """Adds a test for each unit of the plan."""
 
-    def __init__(self, plan: Plan, runners: dict[str, Runner]) -> None:
-        self.plan, self._runners = plan, runners
-        self._share = self._credit = 0.0
+    def __init__(self, plan: Plan, runners: dict[str, Runner], remote: bool = False) -> None:
+        self.plan, self.remote, self._pool = plan, remote, Pool(plan, runners)
+        self._clock = Clock(plan.time) if plan.time else None
+        self._turns_left: dict[pytest.Item, int] = {}
+        self._searches_left = 1
 
     @classmethod
-    def from_json(cls, text: str) -> Self:
-        plan = msgspec.json.decode(text, type=Plan)
+    def in_worker(cls, given: dict[str, Any]) -> Self:
+        """From what the controller sent."""
+        plan = msgspec.msgpack.decode(given["plan"], type=Plan)
         load_extensions(plan.plugins)
-        return cls(plan, {})
+        if given["parent"]:
+            _end_with(given["parent"])
+        return cls(plan, {}, remote=not given["parent"])
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
@@ -51,9 +61,16 @@ class Tests:
         return report
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        selected = sum(isinstance(item, _Test) for item in session.items)
+        selected = [item for item in session.items if isinstance(item, _Test)]
         workers = getattr(session.config, "workerinput", {}).get("workercount", 1)
-        self._share = (self.plan.time or 0) / max(1, -(-selected // workers))
+        self._turns_left = {item: -(-(len(selected) - at) // workers) for at, item in enumerate(selected)}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None, Any, Any]:
+        """Under xdist, a worker knows only its next test, and guesses how many of the others will be its own."""
+        turns = self._turns_left.get(item, 1) if nextitem else 1
+        self._searches_left = max(turns, 1 + isinstance(nextitem, _Test))
+        return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Generator[None, Any, Any]:
@@ -63,53 +80,42 @@ class Tests:
         return report
 
     def pytest_sessionfinish(self) -> None:
-        for runner in self._runners.values():
-            runner.close()
+        self._pool.close()
 
-    def search(self, unit: Unit, run: RunFolder) -> Conclusion:
-        plan = self.plan
-        shutil.rmtree(run.of(unit), ignore_errors=True)  # another plugin may run a test twice
-        with self._runner(unit.backend) as runner:
+    def search(self, unit: Unit, run: RunFolder) -> tuple[Conclusion, BackendInfo]:
+        plan, clock = self.plan, self._clock
+        _forget(unit, run)
+        with self._pool.runner(unit.backend) as runner:
             search = Search(unit, runner, run, plan.manifest.seed, plan.manifest.known)
-            # What one search leaves of its share of the time, or overdraws, passes to the next.
-            self._credit += self._share
-            search.explore(Budget(plan.cases, plan.time and self._credit), plan.pinned)
-            self._credit -= search.seconds
-            return search.conclude()
-
-    @contextmanager
-    def _runner(self, name: str) -> Iterator[Runner]:
-        for other, runner in self._runners.items():
-            if other != name:
-                runner.close()
-        backend = self.plan.backends[name]
-        with _turn(f"{self.plan.manifest.id}-{slug(name)}", backend.jobs):
-            if name not in self._runners:
-                self._runners[name] = start(backend, self.plan.install)
-            try:
-                yield self._runners[name]
-            finally:
-                if backend.jobs:  # the next holder of this turn needs the device
-                    self._runners[name].close()
+            search.revisit(plan.pasts[unit.test_name])
+            replayed = search.seconds
+            search.explore(Budget(plan.cases, clock and clock.share(self._searches_left)), plan.pinned)
+            explored = time.monotonic()
+            conclusion = search.conclude(lambda: self._pool.release(unit.backend))
+            if clock:  # shrinking has a bound of its own
+                clock.charge(search.seconds - replayed, 0 if conclusion.findings else time.monotonic() - explored)
+            return conclusion, runner.info
 
 
-@contextmanager
-def _turn(name: str, jobs: int | None) -> Iterator[None]:
-    """Waits until fewer than `jobs` processes of this machine are using the backend."""
-    locks = [FileLock(cache_folder("scratch") / f"{name}-{slot}.lock") for slot in range(jobs or 0)]
-    while locks:
-        for lock in locks:
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                continue
-            try:
-                yield
-            finally:
-                lock.release()
-            return
-        time.sleep(0.05)
-    yield
+def _forget(unit: Unit, run: RunFolder) -> None:
+    """Another plugin may run a test twice."""
+    if run.of(unit).exists():
+        conclusion = run.result(unit).conclusion or Conclusion()
+        for folder in (run.of(unit), *(run.path / finding.case for finding in conclusion.findings)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end_with(pid: int) -> None:
+    """Left to itself, an xdist worker searches on for many seconds after the main process was killed."""
+    parent = psutil.Process(pid)
+
+    def watch() -> None:
+        with suppress(psutil.Error):
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.25)
+        kill_tree(os.getpid())
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class _Suite(pytest.Collector):
@@ -134,22 +140,28 @@ class _Test(pytest.Item):
 
     def runtest(self) -> None:
         try:
-            with self._run_folder() as run:
-                conclusion = self.tests.search(self.unit, run)
-                counts = run.result(self.unit).counts
-                new = [self._failure(finding, run) for finding in conclusion.findings if not finding.known]
-        except OSError as error:
-            self._give_up(Unavailable(f"cannot write {error.filename or 'the results'}: {error.strerror}"))
+            with writing(self.tests.plan.out), self._run_folder() as run:
+                conclusion, backend = self.tests.search(self.unit, run)
+                counts, failures = run.result(self.unit).counts, self._failures(conclusion, run)
         except EpconformError as error:
             self._give_up(error)
-        self.attached |= {"cases": counts.total(), "new": len(new)}
-        if new:
-            pytest.fail("\n\n".join(new), pytrace=False)
+        self.attached |= {"cases": counts.total(), "new": len(failures), "backend": msgspec.to_builtins(backend)}
+        if failures:
+            pytest.fail(plain("\n\n".join(failures)), pytrace=False)
         if conclusion.findings:
-            pytest.xfail("; ".join(dict.fromkeys(finding.reason for finding in conclusion.findings)))
+            reasons = [finding.reason or f"not new: {headline(finding)}" for finding in conclusion.findings]
+            pytest.xfail(plain("; ".join(dict.fromkeys(reasons))))
         if not counts[Verdict.PASS]:
-            reasons = [rule.reason for rule in conclusion.rules] or ["nothing could be checked"]
-            pytest.skip(plain(f"unsupported: {reasons[0]}" if counts[Verdict.UNSUPPORTED] else reasons[0]))
+            pytest.skip(plain(_why_no_pass(conclusion, counts)))
+
+    def _failures(self, conclusion: Conclusion, run: RunFolder) -> list[str]:
+        kinds = {change.id: change.kind for change in conclusion.changes if change.kind != "fixed"}
+        worse = [change for change in conclusion.changes if change.kind in ("regressed", "support_lost")]
+        return [f"{TITLES[change.kind]}: {change_line(change)}" for change in worse] + [
+            self._failure(finding, run)
+            for finding in conclusion.findings
+            if not finding.known and kinds.get(finding.id) not in ("unchanged", "flaky")
+        ]
 
     def _give_up(self, error: EpconformError) -> NoReturn:
         self.attached |= {"error": str(error), "status": error.status}
@@ -158,9 +170,8 @@ class _Test(pytest.Item):
     @contextmanager
     def _run_folder(self) -> Iterator[RunFolder]:
         """The run's own folder or, on another machine, one whose content is sent back."""
-        shared = RunFolder(Path(self.tests.plan.out))
-        if (shared.path / "run.json").is_file() and shared.manifest().id == self.tests.plan.manifest.id:
-            yield shared
+        if not self.tests.remote:
+            yield RunFolder(Path(self.tests.plan.out))
             return
         with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as folder:
             try:
@@ -175,5 +186,13 @@ class _Test(pytest.Item):
         report = (run.path / finding.case / "report.md").read_text("utf-8")
         case = report.partition("The model:")[2].partition("### Environment")[0]
         shown = "\n".join(line for line in case.splitlines() if not line.startswith("```")).strip()
-        replay = f"epconform replay {Path(self.tests.plan.out, finding.case)} --backend {finding.backend}"
-        return plain(f"{headline(finding)}\n{finding.message}\n\n{shown}\n\nReplay: {replay}")
+        replay = replay_command(finding, Path(self.tests.plan.shown))
+        return f"{headline(finding)}\n{finding.message}\n\n{shown}\n\nReplay: {replay}"
+
+
+def _why_no_pass(conclusion: Conclusion, counts: Counter[Verdict]) -> str:
+    if counts[Verdict.UNSUPPORTED]:
+        return f"unsupported: {next((rule.reason for rule in conclusion.rules), 'declined')}"
+    if conclusion.faults:
+        return f"epconform's own fault: {next(iter(conclusion.faults))}"
+    return "not run: the time ran out" if conclusion.out_of_time else "nothing could be checked"

@@ -11,6 +11,8 @@ from .verdicts import Verdict
 FORMAT = 1
 OPS, GRAPHS, MODEL = "ops", "graphs", "model"  # the suites: single nodes, whole graphs, and the nodes of a user's model
 
+Name = Annotated[str, Meta(pattern=r"^[^./\\:][^/\\:]*$")]
+Inside = Annotated[str, Meta(pattern=r"^[^./\\:][^/\\:]*(/[^./\\:][^/\\:]*)*$")]  # a path that cannot leave its folder
 CaseIds = Annotated[str, Meta(description="16 hexadecimal digits for each case")]
 
 
@@ -31,6 +33,11 @@ class BackendInfo(Struct, frozen=True, kw_only=True):
     def version(self) -> str:
         """Of the package that carries the provider."""
         return self.plugin_version or self.runtime_version
+
+    @property
+    def build(self) -> str:
+        """Differs between any two builds of the runtime or the provider."""
+        return f"{self.runtime_version} {self.plugin_version} {self.library_hash}"
 
 
 class Unit(Struct, frozen=True, order=True):
@@ -134,18 +141,19 @@ class Attempt(Struct):
 
 
 class Finding(Struct, kw_only=True):
-    id: str
+    id: Name
     backend: str
     ops: list[str]
     verdict: Verdict
     rule: str
     known: bool
-    case: str  # a folder, relative to the run
+    case: Inside  # a folder, relative to the run
     case_id: str
     message: str
     description: str  # the minimal case in one line
     hits: int
     sampled: int
+    verdicts: list[Verdict] = []  # one cause can show as several
     pinned: list[str] = []  # the pinned cases that fail for this cause
     flaky: bool = False
     level: str = ""  # of a graph: the lowest optimization level at which it fails
@@ -162,11 +170,10 @@ class Trace(Struct, kw_only=True):
     """What it takes to know a finding again in another run."""
 
     cases: CaseIds = ""  # those sampled for it, and the earlier reproducers that belong to it
-    verdicts: list[Verdict] = []
     symptom: str = ""
     phrase: str = ""  # a part of the message that all of those cases share
     features: dict[str, Feature] = {}  # of the minimal case
-    earlier: dict[str, Verdict] = {}  # by the hash of a library: what the baseline's release made of these cases
+    earlier: dict[str, Verdict] = {}  # by its build: what the baseline's release made of these cases
 
 
 class Witness(Struct, array_like=True):
@@ -201,6 +208,7 @@ class Change(Struct, kw_only=True):
 class Conclusion(Struct, kw_only=True):
     """conclusion.json: what a finished search makes of its cases."""
 
+    cases: int = 0  # that cases.jsonl holds
     rules: list[Rule] = []
     findings: list[Finding] = []
     faults: dict[str, int] = {}  # epconform's own exceptions, and how many cases each cost

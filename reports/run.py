@@ -1,19 +1,23 @@
 """A run's folder: written as results come, and readable at any moment."""
 
+import errno
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from .errors import BadInput
+from .errors import BadInput, Unavailable
 from .files import slug, write_whole
-from .records import FORMAT, GRAPHS, Batch, Conclusion, Manifest, Tally, Unit
+from .records import FORMAT, OPS, Attempt, Batch, Conclusion, Manifest, Tally, Unit
 from .verdicts import Verdict
 
 T = TypeVar("T")
+Elsewhere = dict[str, dict[str, Attempt]]  # by finding, then by backend
 
 
 @dataclass
@@ -63,22 +67,21 @@ class RunFolder:
         except FileExistsError:
             raise taken from None
         except OSError as error:
-            raise BadInput(f"cannot write to {self.path}: {error.strerror}") from None
+            kind = Unavailable if error.errno in (errno.ENOSPC, errno.EDQUOT) else BadInput
+            raise kind(f"cannot write to {self.path}: {error.strerror}") from None
         self.write_manifest(manifest)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        write_whole(self.path / "run.json", msgspec.json.format(msgspec.json.encode(manifest)))
+        write_json(self.path / "run.json", manifest)
 
     def manifest(self) -> Manifest:
         file = self.path / "run.json"
         if not file.is_file():
             raise BadInput(f"{self.path} is not a run: it has no run.json")
-        if (found := decode(file, _Versioned).format) > FORMAT:
-            raise BadInput(f"{self.path} has format {found}, but this epconform reads up to {FORMAT}; upgrade it")
-        return decode(file, Manifest)
+        return decode_versioned(file, Manifest)
 
     def of(self, unit: Unit) -> Path:
-        name = f"{unit.op}.graphs" if unit.suite == GRAPHS else unit.op
+        name = unit.op if unit.suite == OPS else f"{unit.op}.{unit.suite}"
         return self.path / "results" / slug(unit.backend) / slug(name)
 
     def append(self, unit: Unit, batch: Batch) -> None:
@@ -86,13 +89,29 @@ class RunFolder:
         with (self.of(unit) / "cases.jsonl").open("ab") as file:
             file.write(msgspec.json.encode(batch) + b"\n")
 
-    def conclude(self, unit: Unit, conclusion: Conclusion) -> None:
+    def conclude(self, unit: Unit, conclusion: Conclusion, witnesses: bytes = b"") -> None:
         self.of(unit).mkdir(parents=True, exist_ok=True)
+        if witnesses:
+            (self.of(unit) / "witnesses.bin").write_bytes(witnesses)
         write_whole(self.of(unit) / "conclusion.json", msgspec.json.encode(conclusion))
+
+    def witnesses(self, unit: Unit) -> bytes:
+        """Of a search whose conclusion lists some."""
+        try:
+            return (self.of(unit) / "witnesses.bin").read_bytes()
+        except OSError as error:
+            raise BadInput(f"{self.of(unit) / 'witnesses.bin'} is damaged: {error.strerror}") from None
+
+    def write_elsewhere(self, attempts: Elsewhere) -> None:
+        write_json(self.path / "elsewhere.json", attempts)
+
+    def elsewhere(self) -> Elsewhere:
+        path = self.path / "elsewhere.json"
+        return decode(path, Elsewhere) if path.exists() else {}
 
     def batches(self, unit: Unit) -> Iterator[Batch]:
         path = self.of(unit) / "cases.jsonl"
-        if not path.exists():
+        if not path.is_file():
             return
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
@@ -101,16 +120,38 @@ class RunFolder:
                     yield decode(f"{path}:{number}", Batch, line)
 
     def result(self, unit: Unit) -> UnitResult:
-        result = UnitResult()
+        path = self.of(unit) / "conclusion.json"
+        result = UnitResult(conclusion=decode(path, Conclusion) if path.exists() else None)
         for batch in self.batches(unit):
             result.add(batch)
-        if (path := self.of(unit) / "conclusion.json").exists():
-            result.conclusion = decode(path, Conclusion)
+        if result.conclusion and (lost := result.conclusion.cases - result.counts.total()) > 0:
+            raise BadInput(f"{self.of(unit) / 'cases.jsonl'} is damaged: {lost} cases are missing")
         return result
+
+
+@contextmanager
+def writing(place: Path | str) -> Iterator[None]:
+    """Turns a full or closed disk into one line."""
+    try:
+        yield
+    except OSError as error:
+        raise Unavailable(f"cannot write to {error.filename or place}: {error.strerror or error}") from None
+
+
+def write_json(path: Path, value: object) -> None:
+    with writing(path):
+        write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def decode_versioned(path: Path, kind: type[T]) -> T:
+    if (found := decode(path, _Versioned).format) > FORMAT:
+        raise BadInput(f"{path} has format {found}, but this epconform reads up to {FORMAT}; upgrade it")
+    return decode(path, kind)
 
 
 def decode(place: Path | str, kind: type[T], content: bytes | None = None) -> T:
     try:
-        return msgspec.json.decode(Path(place).read_bytes() if content is None else content, type=kind)
+        content = Path(place).read_bytes() if content is None else content
+        return msgspec.json.decode(content.removeprefix(BOM_UTF8), type=kind)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise BadInput(f"{place} is damaged: {error}") from None

@@ -1,18 +1,34 @@
-"""The support matrix and the findings, for a terminal."""
+"""The support matrix, the rules, the findings and the changes, for a terminal."""
 
 import re
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
-from .records import GRAPHS, BackendInfo, Finding
+from .changes import KINDS, Changes
+from .records import Change, Finding
 from .summary import Entry, Summary
 from .verdicts import Verdict
+from .wording import (
+    TITLES,
+    backend_line,
+    cautions,
+    change_line,
+    difference_line,
+    elsewhere_line,
+    headline,
+    label,
+    optimizer_line,
+    rule_line,
+    shown,
+    totals_line,
+)
 
 BACKENDS_ACROSS = 4
+_STYLES = {"regressed": "red", "support_lost": "red", "new": "red", "fixed": "green", "support_gained": "green"}
 
 
 def plain(text: str) -> str:
@@ -27,15 +43,7 @@ def console(stderr: bool = False) -> Console:
     return made
 
 
-def backend_line(backend: BackendInfo) -> str:
-    parts = [f"onnxruntime {backend.runtime_version}"]
-    parts += [f"plugin {backend.plugin_version}"] if backend.plugin_version else []
-    parts += [backend.device + (f" ({backend.emulation})" if backend.emulation else "")]
-    parts += [f"latitude: {backend.latitude}"] if backend.latitude else []
-    return "; ".join([*parts, *backend.remarks])
-
-
-def show(summary: Summary, run: Path, out: Console) -> None:
+def show(summary: Summary, run: Path, out: Console, rules: bool = False) -> None:
     for backend in summary.backends:
         out.print(Text.assemble((plain(backend.name), "bold"), ": ", plain(backend_line(backend))))
     for name, reason in summary.not_run.items():
@@ -43,32 +51,50 @@ def show(summary: Summary, run: Path, out: Console) -> None:
     names = [backend.name for backend in summary.backends]
     for start in range(0, len(names), BACKENDS_ACROSS):
         out.print(_matrix(summary, names[start : start + BACKENDS_ACROSS]), soft_wrap=False)
+    if rules:
+        lines = [
+            f"rule   {label(entry)} on {entry.backend}: {rule_line(rule)}"
+            for entry in summary.matrix
+            for rule in entry.rules
+            if not rule.verdict.failed  # those are findings
+        ]
+        out.out(plain("\n".join(lines)), end="\n" * bool(lines))
+    changes = summary.changes.by_finding if summary.changes else {}
     for finding in summary.findings:
-        out.print(_finding(finding, run))
-    for issue in summary.known_not_seen:
-        out.print(plain(f"known issue that no case met: {issue.place} ({', '.join(issue.op)}: {issue.when})"))
-    for entry in summary.matrix:
-        for fault, count in entry.faults.items():
-            out.print(plain(f"epconform's own fault cost {count} {entry.op} cases: {fault}"), style="yellow")
-    out.print(closing_line(summary, run), style="bold")
+        out.print(_finding(finding, shown(run), changes.get(finding.id)))
+    if summary.changes:
+        show_changes(summary.changes, out)
+    for line in closing_lines(summary):
+        out.print(plain(line), style="yellow")
+    out.print(plain(closing_line(summary, run)), style="bold")
+
+
+def show_changes(changes: Changes, out: Console) -> None:
+    out.print(plain(f"Since {changes.baseline}:") if changes.baseline else "Against the support file:", style="bold")
+    for difference in changes.environment:
+        out.print(plain(f"  {difference_line(difference)}"))
+    for kind in KINDS:
+        for change in changes.of(kind) if kind != "unchanged" else ():
+            title = f"  {TITLES[kind].lower():<15}", _STYLES.get(kind, "yellow")
+            out.print(Text.assemble(title, plain(change_line(change))))
+    counts = [f"{len(changes.of(kind))} {TITLES[kind].lower()}" for kind in KINDS if changes.of(kind)]
+    out.print(f"  {', '.join(counts) or 'nothing changed'}")
+
+
+def closing_lines(summary: Summary) -> list[str]:
+    stale = [f"{shown(Path(i.place))} ({', '.join(i.op)}: {i.when})" for i in summary.known_not_seen]
+    return [f"known issue that no case met: {issue}" for issue in stale] + cautions(summary)
 
 
 def closing_line(summary: Summary, run: Path) -> str:
-    totals, known = summary.totals, sum(finding.known for finding in summary.findings)
-    unfinished = sum(not entry.finished for entry in summary.matrix)
-    state = f"UNFINISHED: {unfinished} of {len(summary.matrix)} searches did not end. " if unfinished else ""
-    return (
-        f"{state}{totals.cases:,} cases on {totals.graphs:,} graphs in {totals.seconds:.1f} s of search, "
-        f"seed {summary.seed}. Findings: {len(summary.findings) - known} new, {known} known. Saved in {run}"
-    )
+    return f"{totals_line(summary)} Saved in {shown(run)}"
 
 
 def _matrix(summary: Summary, backends: list[str]) -> Table:
-    table = Table("operator", *map(plain, backends), box=box.SIMPLE_HEAD, show_edge=False)
-    entries = {(entry.suite, entry.op, entry.backend): entry for entry in summary.matrix}
-    for suite, op in dict.fromkeys(key[:2] for key in entries):
-        label = Text(plain(op) + (" in graphs" if suite == GRAPHS else ""))
-        table.add_row(label, *(_cell(entries.get((suite, op, name))) for name in backends))
+    table = Table("operator", *(Column(Text(plain(name))) for name in backends), box=box.SIMPLE_HEAD, show_edge=False)
+    entries = {(label(entry), entry.backend): entry for entry in summary.matrix}
+    for name in dict.fromkeys(name for name, _ in entries):
+        table.add_row(Text(plain(name)), *(_cell(entries.get((name, backend))) for backend in backends))
     return table
 
 
@@ -82,16 +108,9 @@ def _cell(entry: Entry | None) -> Text:
     return Text(", ").join(parts + ([] if entry.finished else [Text("unfinished", "yellow")]))
 
 
-def headline(finding: Finding) -> str:
-    when = "always" if finding.rule == "always" else f"when {finding.rule}"
-    flaky = ", flaky" if finding.flaky else ""
-    evidence = f"{finding.hits} of {finding.sampled}{flaky}"
-    return f"{' + '.join(finding.ops)} on {finding.backend}: {finding.verdict} {when} ({evidence})"
-
-
-def _finding(finding: Finding, run: Path) -> Text:
-    if finding.known:
-        return Text(plain(f"known  {headline(finding)}"), "dim")
-    details = [finding.description, *finding.message.splitlines()[:3], str(run / finding.case)]
-    body = "".join(f"\n       {line}" for line in details)
+def _finding(finding: Finding, run: Path, change: Change | None) -> Text:
+    if finding.known or (change and change.kind == "unchanged"):
+        return Text(plain(f"{'known' if finding.known else 'still'}  {headline(finding)}"), "dim")
+    details = [finding.description, *finding.message.splitlines()[:3], optimizer_line(finding), elsewhere_line(finding)]
+    body = "".join(f"\n       {line}" for line in (*details, run / finding.case) if line)
     return Text.assemble(("NEW    ", "bold red"), (plain(headline(finding)), "bold"), plain(body))

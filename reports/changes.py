@@ -1,0 +1,96 @@
+"""What changed between two nights."""
+
+from collections.abc import Iterable, Iterator
+from typing import get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .comparison import Side, compare
+from .nights import Night, Part
+from .records import BackendInfo, Baseline, Change, Kind
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+_FACTS = {
+    "runtime_version": "onnxruntime",
+    "plugin_version": "plugin",
+    "library_hash": "library",
+    "device": "device",
+    "emulation": "emulation",
+    "options": "options",
+    "latitude": "latitude",
+}
+
+
+class Difference(Struct):
+    """A version, device or setting that is not what it was."""
+
+    backend: str
+    what: str
+    before: str
+    now: str
+
+
+class Changes(Struct, kw_only=True):
+    """What `epconform diff --json` prints."""
+
+    baseline: str | None = None  # when it started; None if only a support file was compared with
+    environment: list[Difference] = []
+    regressed: list[Change] = []
+    support_lost: list[Change] = []
+    new: list[Change] = []
+    flaky: list[Change] = []
+    fixed: list[Change] = []
+    support_gained: list[Change] = []
+    unconfirmed: list[Change] = []
+    unchanged: list[Change] = []
+
+    def of(self, kind: Kind) -> list[Change]:
+        return getattr(self, kind)
+
+    @property
+    def worse(self) -> bool:
+        return bool(self.regressed or self.support_lost)
+
+    @property
+    def by_finding(self) -> dict[str, Change]:
+        return {change.id: change for kind in reversed(KINDS) for change in self.of(kind) if change.id}
+
+
+def collect(changes: Iterable[Change], night: Night, baseline: Baseline | None) -> Changes:
+    sorted_out = Changes(baseline=baseline.started if baseline else None)
+    for change in changes:
+        sorted_out.of(change.kind).append(change)
+    if baseline:
+        if baseline.epconform != (now := night.runs[0].manifest.epconform):
+            sorted_out.environment.append(Difference("", "epconform", baseline.epconform, now))
+        for name, backend in night.backends.items():
+            sorted_out.environment += _differences(baseline.backends.get(name), backend)
+    return sorted_out
+
+
+def _differences(old: BackendInfo | None, new: BackendInfo) -> list[Difference]:
+    if old is None:
+        return [Difference(new.name, "version", "not run", new.version)]
+    texts = {what: [str(getattr(side, key) or "none") for side in (old, new)] for key, what in _FACTS.items()}
+    texts["library"] = [text[:12] for text in texts["library"]]
+    return [Difference(new.name, what, before, now) for what, (before, now) in texts.items() if before != now]
+
+
+def side_of(part: Part | None, backend: BackendInfo | None) -> Side:
+    build = backend.build if backend else ""
+    return Side.read(part.run.folder, part.unit, part.result.conclusion, build) if part else Side(build=build)
+
+
+def between(old: Night, new: Night, baseline: Baseline) -> Iterator[Change]:
+    for unit, part in new.parts.items():
+        backend = baseline.backends.get(unit.backend)
+        earlier = old.parts.get(replace(unit, backend=backend.name)) if backend else None
+        for change in compare(unit, side_of(earlier, backend), side_of(part, new.backends[unit.backend])):
+            yield part.as_shown(change)
+
+
+def recorded(night: Night) -> Iterator[Change]:
+    """As the runs compared themselves, with their own baseline and support file."""
+    for part in night.parts.values():
+        yield from map(part.as_shown, part.result.conclusion.changes if part.result.conclusion else ())

@@ -1,0 +1,197 @@
+"""What changed between two searches of one operator. Only cases that both judged are evidence."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from msgspec import Struct, field
+
+from .conditions import parse
+from .errors import BadInput
+from .records import Change, Conclusion, Finding, Kind, Trace, Unit, Witness
+from .run import RunFolder
+from .verdicts import BY_LETTER, FAILURES, LETTERS, Verdict
+
+ID = np.dtype(">u8")
+PASS, UNSUPPORTED = Verdict.PASS, Verdict.UNSUPPORTED
+
+
+class Side(Struct, kw_only=True):
+    """A search, as a comparison needs it."""
+
+    build: str = ""
+    ids: bytes = b""  # sorted, eight bytes each
+    letters: bytes = b""
+    conclusion: Conclusion = field(default_factory=Conclusion)
+
+    @classmethod
+    def read(cls, run: RunFolder, unit: Unit, conclusion: Conclusion | None, build: str = "") -> Self:
+        conclusion, ids, letters = conclusion or Conclusion(), bytearray(), bytearray()
+        try:
+            for batch in run.batches(unit):
+                ids += bytes.fromhex(batch.ids)
+                letters += batch.verdicts.encode()
+            for witness in conclusion.witnesses:
+                ids += bytes.fromhex(witness.id)
+                letters += LETTERS[witness.verdict].encode()
+            for trace in conclusion.traces.values():
+                _ids(trace.cases)
+            if len(ids) != ID.itemsize * len(letters) or letters.translate(None, "".join(BY_LETTER).encode()):
+                raise ValueError("its ids and verdicts do not match")
+        except ValueError as error:
+            raise BadInput(f"{run.of(unit)} is damaged: {error}") from None
+        every = np.frombuffer(letters, "S1")
+        unique, first, position = np.unique(np.frombuffer(ids, ID), return_index=True, return_inverse=True)
+        verdicts = every[first]
+        # A case that got two verdicts in one run is evidence of neither.
+        verdicts[position[verdicts[position] != every]] = LETTERS[Verdict.INCONCLUSIVE]
+        return cls(build=build, ids=unique.astype(ID).tobytes(), letters=verdicts.tobytes(), conclusion=conclusion)
+
+    def verdicts(self, cases: str) -> list[Verdict]:
+        """Of those of `cases` that this search judged."""
+        ids, wanted = np.frombuffer(self.ids, ID), _ids(cases)
+        found = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
+        return [BY_LETTER[chr(self.letters[at])] for at in found[ids[found] == wanted]] if self.ids else []
+
+    def trace(self, finding: Finding) -> Trace:
+        return self.conclusion.traces.get(finding.id) or Trace(cases=finding.case_id)
+
+
+def _ids(cases: str) -> Any:
+    return np.frombuffer(bytes.fromhex(cases), ID)
+
+
+def compare(unit: Unit, old: Side, new: Side) -> list[Change]:
+    return list(_Comparison(unit, old, new).changes())
+
+
+def support_change(unit: Unit, before: Verdict, cases: int, witnesses: list[Witness], rules: list[str]) -> Change:
+    """`cases` went from `before` to the other of pass and unsupported; `witnesses` are some of them."""
+    lost = before is PASS
+    return Change(
+        kind="support_lost" if lost else "support_gained",
+        backend=unit.backend,
+        op=unit.op,
+        suite=unit.suite,
+        before=before,
+        verdict=UNSUPPORTED if lost else PASS,
+        rule=" or ".join(f"({rule})" if len(rules) > 1 else rule for rule in rules),
+        cells=sorted({(witness.version, witness.dtype) for witness in witnesses}),
+        evidence=f"{_cases(cases)} went from {before} to {UNSUPPORTED if lost else PASS}",
+    )
+
+
+def _cases(count: int) -> str:
+    return f"{count:,} case{'s' * (count != 1)}"
+
+
+class _Comparison:
+    def __init__(self, unit: Unit, old: Side, new: Side) -> None:
+        self.unit, self.old, self.new = unit, old, new
+        ids = np.frombuffer(old.ids, ID), np.frombuffer(new.ids, ID)
+        _, at_old, at_new = np.intersect1d(*ids, assume_unique=True, return_indices=True)
+        self._letters = np.frombuffer(old.letters, "S1")[at_old], np.frombuffer(new.letters, "S1")[at_new]
+
+    def _went(self, before: Verdict, now: Verdict) -> int:
+        was, became = self._letters
+        return int(((was == LETTERS[before].encode()) & (became == LETTERS[now].encode())).sum())
+
+    def changes(self) -> Iterator[Change]:
+        fates = [(finding, *self._fate(finding)) for finding in self.old.conclusion.findings]
+        standing = [finding for finding, kind, _, _ in fates if kind in ("unchanged", "unconfirmed", "flaky")]
+        continued, kinds = set(), set()
+        for finding in self.new.conclusion.findings:
+            same = [earlier for earlier in standing if self._is_same(earlier, finding)]
+            continued |= {earlier.id for earlier in same}
+            kind, before, evidence = self._origin(finding, same)
+            kinds.add(kind)
+            yield self._change(kind, finding, before, finding.verdict, evidence)
+        for finding, kind, now, evidence in fates:
+            if finding.id not in continued:
+                yield self._change(kind, finding, finding.verdict, now, evidence)
+        if kinds.isdisjoint({"regressed", "flaky"}):
+            yield from self._regressions_without_finding()
+        yield from self._support(PASS, self.old, self.new)
+        yield from self._support(UNSUPPORTED, self.new, self.old)
+
+    def _fate(self, finding: Finding) -> tuple[Kind, Verdict | None, str]:
+        """What became of an old finding."""
+        tries = self.new.conclusion.retried.get(finding.case_id)
+        verdicts = tries or self.new.verdicts(self.old.trace(finding).cases)
+        failures = [verdict for verdict in verdicts if verdict.failed]
+        if not verdicts:
+            return "unconfirmed", None, "none of its cases ran again; `run --baseline` replays them"
+        if tries and PASS in tries and failures:
+            return "flaky", failures[0], f"its reproducer failed {len(failures)} of {len(tries)} times"
+        if failures:
+            return "unchanged", failures[0], "it still fails"
+        if finding.flaky:
+            return "flaky", verdicts[0], "it did not repeat before, and did not fail now"
+        if PASS not in verdicts:
+            return "unconfirmed", verdicts[0], f"it no longer fails, but is {verdicts[0]}"
+        return "fixed", PASS, "its reproducer passes" if tries else f"{_cases(verdicts.count(PASS))} of it now pass"
+
+    def _is_same(self, earlier: Finding, finding: Finding) -> bool:
+        was, now = self.old.trace(earlier), self.new.trace(finding)
+        if np.isin(_ids(was.cases + earlier.case_id), _ids(now.cases + finding.case_id)).any():
+            return True
+        if was.symptom != now.symptom or earlier.known != finding.known:
+            return False
+        if not (was.features and now.features):
+            return earlier.id == finding.id
+        return parse(earlier.rule).holds(now.features) or parse(finding.rule).holds(was.features)
+
+    def _origin(self, finding: Finding, same: list[Finding]) -> tuple[Kind, Verdict | None, str]:
+        """Where a finding of the new search comes from."""
+        trace = self.new.trace(finding)
+        before, replayed = self.old.verdicts(trace.cases), trace.earlier.get(self.old.build)
+        tries = [verdict for earlier in same for verdict in self.new.conclusion.retried.get(earlier.case_id, ())]
+        if finding.flaky or (PASS in tries and not FAILURES.isdisjoint(tries)):
+            return "flaky", same[0].verdict if same else None, "it does not fail every time"
+        if PASS in before:
+            return "regressed", PASS, f"{_cases(before.count(PASS))} of it passed before"
+        if replayed is PASS:
+            return "regressed", PASS, "it passes when replayed on the old version"
+        if failed := [earlier.verdict for earlier in same] + [verdict for verdict in before if verdict.failed]:
+            return "unchanged", failed[0], "it failed before"
+        if replayed:
+            return "new", replayed, f"the old run never tried it; replayed on the old version, it is {replayed}"
+        return "new", next(iter(before), None), f"it was {before[0]}" if before else "the old run never tried it"
+
+    def _change(self, kind: Kind, finding: Finding, before: Verdict | None, now: Verdict | None, why: str) -> Change:
+        return Change(
+            kind=kind,
+            backend=self.unit.backend,
+            op=self.unit.op,
+            suite=self.unit.suite,
+            id=finding.id,
+            before=before,
+            verdict=now,
+            rule=finding.rule,
+            known=finding.known,
+            description=finding.description,
+            evidence=why,
+        )
+
+    def _regressions_without_finding(self) -> Iterator[Change]:
+        """A search that was cut short has no findings, and a finding keeps only a sample of its cases."""
+        unit = self.unit
+        for verdict in Verdict:
+            if verdict.failed and (count := self._went(PASS, verdict)):
+                why = f"{_cases(count)} passed before"
+                named = {"backend": unit.backend, "op": unit.op, "suite": unit.suite, "evidence": why}
+                yield Change(kind="regressed", before=PASS, verdict=verdict, **named)  # pyright: ignore
+
+    def _support(self, before: Verdict, taking: Side, declining: Side) -> Iterator[Change]:
+        if count := self._went(before, UNSUPPORTED if before is PASS else PASS):
+            witnesses = [
+                witness
+                for witness in taking.conclusion.witnesses + declining.conclusion.witnesses
+                if taking.verdicts(witness.id) == [PASS] and declining.verdicts(witness.id) == [UNSUPPORTED]
+            ]
+            rules = [rule for rule in _declines(declining) if rule not in _declines(taking)]
+            yield support_change(self.unit, before, count, witnesses, rules)
+
+
+def _declines(side: Side) -> list[str]:
+    return [rule.condition for rule in side.conclusion.rules if rule.verdict is UNSUPPORTED and rule.condition]

@@ -1,0 +1,127 @@
+"""The phrases that the terminal, the Markdown and the page have in common."""
+
+import os
+import shlex
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from .changes import Difference
+from .conditions import ALWAYS
+from .nights import own_name
+from .records import OPS, BackendInfo, Change, Finding, Kind, Rule, Unit
+from .summary import Entry, Summary
+
+TITLES: dict[Kind, str] = {
+    "regressed": "Regressed",
+    "support_lost": "Support lost",
+    "new": "New",
+    "flaky": "Flaky",
+    "fixed": "Fixed",
+    "support_gained": "Support gained",
+    "unconfirmed": "Not confirmed",
+    "unchanged": "Unchanged",
+}
+
+
+def backend_line(backend: BackendInfo) -> str:
+    parts = [f"onnxruntime {backend.runtime_version}"]
+    parts += [f"plugin {backend.plugin_version}"] if backend.plugin_version else []
+    parts += [backend.device + (f" ({backend.emulation})" if backend.emulation else "")]
+    parts += [f"latitude: {backend.latitude}"] if backend.latitude else []
+    return "; ".join([*parts, *backend.remarks])
+
+
+def label(search: Entry | Change | Unit) -> str:
+    return search.op if search.suite == OPS else f"{search.op} in {search.suite}"
+
+
+def when(condition: str | None) -> str:
+    if condition in (None, "unexplained"):
+        return "in cases that no rule explains"
+    return ALWAYS if condition == ALWAYS else f"when {condition}"
+
+
+def rule_line(rule: Rule) -> str:
+    return f"{rule.verdict} {when(rule.condition)} ({rule.hits} of {rule.sampled})"
+
+
+def headline(finding: Finding) -> str:
+    evidence = f"{finding.hits} of {finding.sampled}{', flaky' * finding.flaky}"
+    return f"{' + '.join(finding.ops)} on {finding.backend}: {finding.verdict} {when(finding.rule)} ({evidence})"
+
+
+def optimizer_line(finding: Finding) -> str:
+    """Of a graph, what it takes to fail."""
+    cure = f"; passes without {', '.join(finding.optimizers)}" if finding.optimizers else ""
+    return f"fails from optimization level {finding.level}{cure}" if finding.level else ""
+
+
+def elsewhere_line(finding: Finding) -> str:
+    attempts = ", ".join(f"{backend}: {attempt.verdict}" for backend, attempt in finding.elsewhere.items())
+    return attempts and f"the same case on {attempts}"
+
+
+def cells_text(cells: Iterable[tuple[int, str]]) -> str:
+    """Such as `int32, int64 (versions 13, 14)`."""
+    versions: dict[str, list[int]] = defaultdict(list)
+    for version, dtype in sorted(cells):
+        versions[dtype].append(version)
+    alike: dict[tuple[int, ...], list[str]] = defaultdict(list)
+    for dtype, numbers in versions.items():
+        alike[tuple(numbers)].append(dtype)
+    return "; ".join(
+        f"{', '.join(dtypes)} (version{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))})"
+        for numbers, dtypes in alike.items()
+    )
+
+
+def change_text(change: Change) -> str:
+    """What changed, without where."""
+    if change.kind in ("support_lost", "support_gained"):
+        declined = f"{'now' if change.kind == 'support_lost' else 'was'} unsupported {when(change.rule)}"
+        return "; ".join(filter(None, [cells_text(change.cells), change.rule and declined])) or "some cases"
+    verdict = change.verdict if change.verdict and change.verdict.failed else change.before
+    return f"{verdict} {when(change.rule) if change.rule else ''}".strip() + " (known)" * change.known
+
+
+def change_line(change: Change) -> str:
+    return f"{label(change)} on {change.backend}: {change_text(change)}: {change.evidence}"
+
+
+def difference_line(difference: Difference) -> str:
+    return f"{difference.backend} {difference.what}: {difference.before} -> {difference.now}".strip()
+
+
+def cautions(summary: Summary) -> list[str]:
+    """Whatever makes the results less than complete."""
+    lines, searches = [], len(summary.matrix)
+    if unfinished := sum(not entry.finished for entry in summary.matrix):
+        failing = f", and {summary.unexamined} of their cases failed" if summary.unexamined else ""
+        lines.append(f"The run is unfinished: {unfinished} of {searches} searches did not end{failing}.")
+    if missing := summary.missing_shards:
+        lines.append(f"Missing shard{'s' * (len(missing) > 1)}: {', '.join(missing[:20])}{', …' * (len(missing) > 20)}")
+    if late := sum(entry.out_of_time for entry in summary.matrix):
+        lines.append(f"The time ran out before {late} of {searches} searches; allow more with --time.")
+    faults = ((entry, fault, count) for entry in summary.matrix for fault, count in entry.faults.items())
+    return lines + [f"epconform's own fault cost {count} {label(e)} cases: {fault}" for e, fault, count in faults]
+
+
+def totals_line(summary: Summary) -> str:
+    totals, news, known = summary.totals, len(summary.news), sum(finding.known for finding in summary.findings)
+    before = len(summary.findings) - news - known
+    return (
+        f"{totals.cases:,} cases on {totals.graphs:,} graphs in {totals.seconds:.1f} s of search, seed {summary.seed}. "
+        f"Findings: {news} new, {f'{before} unchanged or flaky, ' if before else ''}{known} known."
+    )
+
+
+def shown(path: Path) -> Path:
+    """Relative to the current folder, if it lies in it."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def replay_command(finding: Finding, run: Path = Path()) -> str:
+    words = ["epconform", "replay", str(run / finding.case), "--backend", own_name(finding.backend)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
