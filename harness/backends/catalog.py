@@ -40,6 +40,7 @@ _IN_BROWSERS = [
         web_provider="webnn",
         bundles=("ort.all.min.js",),
         options={"deviceType": "cpu"},
+        latitude="webnn",
         remedy="it needs onnxruntime-web 1.21 or later, and Chrome or Edge (see EPCONFORM_BROWSER)",
     ),
 ]

@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict
 
-from ...reference.latitude import STRICT, Latitude, ulps
+from ...reference.latitude import STRICT, Accuracy, Latitude, ulps
 from ...reports.errors import find_name
 from . import wgsl
 from .backend import Backend
@@ -22,7 +22,32 @@ HTP = Latitude(
     float32_as_float16=True,
 )
 
-NAMED = {"none": STRICT, "wgsl": WGSL, "htp": HTP}
+
+def _absolute(ulp: float, *_: object) -> float:
+    return wgsl.by_type(ulp, 2**-10, 2**-9)
+
+
+def _ulps(float32: float, float16: float) -> Accuracy:
+    return lambda ulp, result, *_: wgsl.by_type(ulp, float32, float16) * ulp * abs(result)
+
+
+# WebNN's specification states no accuracy. Its working group keeps the tolerances in the conformance tests.
+WEBNN = Latitude(
+    summary="the tolerances of WebNN's conformance tests, and either rounding direction",
+    source="https://github.com/web-platform-tests/wpt/blob/05f2b6ba3414a34eb76d0fe1481662bc31bb6a16/webnn/resources/utils.js",
+    rounds_either_way=True,
+    accuracy={
+        "divide": ulps(2),
+        "power": _ulps(32, 2),
+        "exp": _ulps(32, 1),
+        "sigmoid": _ulps(34, 3),
+        "softplus": ulps(18),
+        "log": lambda *_: 2**-10,
+        **dict.fromkeys(("sin", "cos", "tan", "tanh", "erf"), _absolute),
+    },
+)
+
+NAMED = {"none": STRICT, "wgsl": WGSL, "webnn": WEBNN, "htp": HTP}
 
 
 def latitude_of(backend: Backend) -> Latitude:

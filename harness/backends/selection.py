@@ -31,8 +31,8 @@ def select(choice: BackendChoice, config: Config) -> list[Backend]:
     python = choice.python and located(choice.python, Path.cwd(), on_path=True)
     if (choice.ep_library or choice.ep_options) and len(choice.backends) != 1:
         raise BadInput("--ep-library and --ep-option need exactly one --backend to apply to")
-    named = [_named(name, config, python, bool(choice.ep_library)) for name in choice.backends]
-    chosen = {backend.name: backend for backend in named} or every_backend(config, python)
+    asked = [named(name, config, python, bool(choice.ep_library)) for name in choice.backends]
+    chosen = {backend.name: backend for backend in asked} or every_backend(config, python)
     return [_as_chosen(backend, choice) for backend in chosen.values()]
 
 
@@ -60,7 +60,7 @@ def _as_chosen(backend: Backend, choice: BackendChoice) -> Backend:
     return backend
 
 
-def _named(typed: str, config: Config, python: str | None, has_library: bool) -> Backend:
+def named(typed: str, config: Config, python: str | None = None, has_library: bool = False) -> Backend:
     name, at, version = typed.strip().partition("@")
     if at and not re.fullmatch(r"v?\d[\w.+-]*", version, re.ASCII):
         raise BadInput(f"{typed!r}: {version!r} is not a version")

@@ -14,24 +14,24 @@ DIVIDE = 2.5
 SQRT = 2 + DIVIDE  # 1 / inverseSqrt(x)
 
 
-def _for(ulp: float, float32: float, float16: float) -> float:
+def by_type(ulp: float, float32: float, float16: float) -> float:
     return float32 if ulp < 2**-20 else float16
 
 
 def _unless_overflowing(ulp: float, intermediate: Any, error: Any) -> Any:
-    return np.where(intermediate < _for(ulp, 2.0**128, 2.0**16) * (1 - 2**-7), error, math.inf)
+    return np.where(intermediate < by_type(ulp, 2.0**128, 2.0**16) * (1 - 2**-7), error, math.inf)
 
 
 def _divide(ulp: float, result: Any, x: Any, y: Any) -> Any:
-    return np.where(np.abs(y) <= _for(ulp, 2.0**126, 2.0**14), DIVIDE * ulp * np.abs(result), math.inf)
+    return np.where(np.abs(y) <= by_type(ulp, 2.0**126, 2.0**14), DIVIDE * ulp * np.abs(result), math.inf)
 
 
 def _exp(ulp: float, result: Any, x: Any) -> Any:
-    return (_for(ulp, 3, 1) + 2 * np.abs(x)) * ulp * result
+    return (by_type(ulp, 3, 1) + 2 * np.abs(x)) * ulp * result
 
 
 def _log(ulp: float, result: Any, x: Any) -> Any:
-    return np.where((x >= 0.5) & (x <= 2), _for(ulp, 2**-21, 2**-7), 3 * ulp * np.abs(result))
+    return np.where((x >= 0.5) & (x <= 2), by_type(ulp, 2**-21, 2**-7), 3 * ulp * np.abs(result))
 
 
 def _power(ulp: float, result: Any, x: Any, y: Any) -> Any:
@@ -50,7 +50,7 @@ def _remainder(ulp: float, result: Any, x: Any, y: Any) -> Any:
 
 
 def _sine(ulp: float, result: Any, x: Any) -> Any:
-    return np.where(np.abs(x) <= math.pi, _for(ulp, 2**-11, 2**-7), math.inf)
+    return np.where(np.abs(x) <= math.pi, by_type(ulp, 2**-11, 2**-7), math.inf)
 
 
 def _tan(ulp: float, result: Any, x: Any) -> Any:
@@ -62,7 +62,7 @@ def _tan(ulp: float, result: Any, x: Any) -> Any:
 
 
 def _atan(ulp: float, result: Any, *_: Any) -> Any:
-    return _for(ulp, 4096, 5) * ulp * np.abs(result)
+    return by_type(ulp, 4096, 5) * ulp * np.abs(result)
 
 
 def _root_error(ulp: float, square: Any, error: Any) -> Any:
@@ -77,7 +77,7 @@ def _arcsine(absolute: float) -> Accuracy:
 
     def error(ulp: float, result: Any, x: Any) -> Any:
         inherited = np.abs(x) * _root_error(ulp, 1 - x * x, ulp) + _atan(ulp, result)
-        return np.maximum(_for(ulp, absolute, 3.91e-3), inherited)
+        return np.maximum(by_type(ulp, absolute, 3.91e-3), inherited)
 
     return error
 
@@ -89,7 +89,7 @@ def _hyperbolic(ulp: float, result: Any, x: Any) -> Any:
 
 def _tanh(ulp: float, result: Any, x: Any) -> Any:
     """sinh(x) / cosh(x). Their overflow is the provider's to avoid, since the result is plainly ±1."""
-    relative = _exp(ulp, 1, np.minimum(np.abs(x), _for(ulp, 89, 11)))
+    relative = _exp(ulp, 1, np.minimum(np.abs(x), by_type(ulp, 89, 11)))
     return np.maximum(1e-5, relative + np.abs(result) * (relative + (2 + DIVIDE) * ulp))
 
 

@@ -21,7 +21,7 @@ from .protocol import Job, Placed, Reply, Step
 FALLBACK = "nodes were assigned to the CPU EP, but fallback to CPU EP has been explicitly disabled"
 POISONED = "it left the page unable to run a case that was sound before"
 _NEEDS_F16 = re.compile(r"'f16' (?:type used without|is not allowed)|requires f16|extension 'f16'")
-_UNKNOWN_TYPE = re.compile(r"[Uu]nsupported (?:tensor |data )?type: \w+$|Reading data from non-tensor typed value")
+_UNKNOWN_TYPE = re.compile(r"[Uu]nsupported (?:tensor |data )?type: \w+\.?$|Reading data from non-tensor typed value")
 GROWTH, JOBS_BETWEEN_CHECKS = 384 * 2**20, 25
 
 
@@ -174,6 +174,8 @@ def _explain(load: Step, lines: list[str]) -> None:
     """Puts into a refusal what onnxruntime-web only printed."""
     if load.error == console.NO_MESSAGE and not any("Initializing session" in line for line in lines):
         load.error = "NOT_IMPLEMENTED: this release cannot read the model, and does not say why"
+    elif _UNKNOWN_TYPE.match(load.error):  # after the provider took it
+        load.error = CANNOT_PASS
     elif is_fallback(load.error):
         load.log = "\n".join([*console.reasons_to_decline(lines)[:1], load.log])
     elif load.error and "ONNXRuntimeError" not in load.error and not load.death and load.log:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...reference.dtypes import CODES, STRING
+from ...reference.dtypes import CODES, STRING, DType
 from ...reference.graph import Data
 from ...reports.errors import Unavailable
 from ...reports.verdicts import Verdict
@@ -112,14 +112,19 @@ def session_options(backend: Backend, options: SessionOptions, strict: bool) -> 
     return {"executionProviders": [provider_entry(backend)], "graphOptimizationLevel": level, "extra": extra}
 
 
+def type_name(dtype: DType) -> str:
+    """Empty for a type that onnxruntime-web lacks."""
+    return TYPES.get(CODES[dtype], "")
+
+
 def to_page(data: Data) -> list[Any]:
     """A tensor as its type, its shape, and its bytes in base64."""
-    if not isinstance(data, np.ndarray) or CODES[data.dtype] not in TYPES:
+    if not isinstance(data, np.ndarray) or not type_name(data.dtype):
         raise TypeError(CANNOT_PASS)
     if data.dtype == STRING:
         return ["string", data.shape, data.ravel().tolist()]
     content = wired.content if isinstance(wired := to_wire(data), Raw) else data.tobytes()
-    return [TYPES[CODES[data.dtype]], data.shape, base64.b64encode(content).decode()]
+    return [type_name(data.dtype), data.shape, base64.b64encode(content).decode()]
 
 
 def from_page(kind: str, shape: list[int], content: Any) -> Data:
