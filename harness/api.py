@@ -9,14 +9,18 @@ import numpy as np
 from onnx import ModelProto
 
 from ..cases.case import Case, Dataset
+from ..reference.graph import Graph
 from ..reports.errors import BadInput, Unavailable
 from ..reports.verdicts import Verdict
 from .backends.selection import select
 from .backends.starting import start
 from .config import load_config
+from .extensions import load_extensions
+from .model_files import checked_graph, load_model
 from .replay import replay
 from .settings import BackendChoice
-from .storage import check_input, checked_graph, load_case
+from .storage import load_case, model_file
+from .tensor_files import as_declared, check_inputs
 from .trials import Result
 from .workers.protocol import SessionOptions
 
@@ -39,20 +43,28 @@ class Backend:
     ) -> None:
         options = tuple((ep_options or {}).items())
         choice = BackendChoice(backends=(name,), python=python, ep_library=ep_library, ep_options=options)
-        self._runner = start(select(choice, load_config())[0], install=not offline)
+        config = load_config()
+        load_extensions(config.plugins)
+        self._runner = start(select(choice, config)[0], install=not offline)
 
     def judge(self, case: Source, inputs: Mapping[str, Any] | Sequence[Any] | None = None) -> Result:
         """The result of the case's worst data set.
 
-        `case` is a generated case, a backend-test folder, or a model with its `inputs`, by name or in order.
+        `case` is a generated case, a backend-test folder, a model's file, or a ModelProto. A model takes `inputs`,
+        by name or in order.
         """
-        if isinstance(case, ModelProto):
-            return replay(_with_inputs(case, inputs or {}), SessionOptions(), self._runner)
-        if inputs is not None:
-            raise BadInput("inputs go with a ModelProto; other cases have their own")
         if isinstance(case, Case):
+            if inputs is not None:
+                raise BadInput("inputs go with a model; a Case has its own")
             return replay(case, SessionOptions("none" if len(case.graph.nodes) == 1 else "all"), self._runner)
-        return replay(*load_case(Path(case)), self._runner)
+        if isinstance(case, ModelProto):
+            model, graph = case, checked_graph(case, "the model")
+        elif inputs is None:
+            return replay(*load_case(Path(case)), self._runner)
+        else:
+            model, graph = load_model(model_file(Path(case)))
+        dataset = _dataset(graph, {} if inputs is None else inputs)
+        return replay(Case(graph, [dataset], model=model), SessionOptions(), self._runner)
 
     def close(self) -> None:
         self._runner.close()
@@ -70,12 +82,14 @@ def judge(case: Source, inputs: Mapping[str, Any] | Sequence[Any] | None = None,
         return started.judge(case, inputs)
 
 
-def _with_inputs(model: ModelProto, inputs: Mapping[str, Any] | Sequence[Any]) -> Case:
-    graph = checked_graph(model, "the model")
+def _dataset(graph: Graph, inputs: Mapping[str, Any] | Sequence[Any]) -> Dataset:
     named = dict(inputs if isinstance(inputs, Mapping) else zip(graph.inputs, inputs, strict=False))
     if named.keys() != graph.inputs.keys() or len(inputs) != len(named):
         raise BadInput(f"the model takes the inputs {list(graph.inputs)}")
     for name, declared in graph.inputs.items():
-        named[name] = named[name] if declared.containers else np.asarray(named[name])
-        check_input("the inputs", name, named[name], declared)
-    return Case(graph, [Dataset(named)], model=model)
+        if "sequence" in declared.containers and isinstance(named[name], list | tuple):
+            named[name] = [as_declared(np.asarray(item), declared) for item in named[name]]
+        elif named[name] is not None or "optional" not in declared.containers:
+            named[name] = as_declared(np.asarray(named[name]), declared)
+    check_inputs("the inputs", named, graph.inputs)
+    return Dataset(named)

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import traceback
 from importlib import import_module
 from pkgutil import iter_modules
 
@@ -10,6 +11,8 @@ import click
 
 from ..reports.errors import BadInput, EpconformError
 from . import commands
+
+GIT_ABORT = 128
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -31,6 +34,8 @@ def main() -> None:
     logging.getLogger("epconform").setLevel(logging.INFO)
     # The matrices are small: more threads would only take cores from the providers.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # To git, 1 and 2 both say that a commit is bad.
+    for_git = "--git-bisect" in sys.argv
     try:
         from .backends.cache import cache_folder
 
@@ -45,5 +50,12 @@ def main() -> None:
         message, status = str(error), error.status
     except click.Abort:
         message, status = "interrupted", 130
-    click.echo(f"epconform: {message}", err=True)
-    sys.exit(status)
+    except Exception:
+        if not for_git:
+            raise
+        traceback.print_exc()
+        sys.exit(GIT_ABORT)
+    from ..reports.terminal import plain
+
+    click.echo(f"epconform: {plain(message)}", err=True)
+    sys.exit(GIT_ABORT if for_git and status == BadInput.status else status)

@@ -7,9 +7,10 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 from uv import find_uv_bin
 
 from ...reports.errors import BadInput, Unavailable
@@ -28,20 +29,44 @@ class NotInstalled(Unavailable):
 def cached(name: str, what: str, build: Callable[[Path], None], install: bool) -> Path:
     """The folder `name` in the cache, built first if need be. An interrupted build is started over."""
     folder = cache_folder("environments") / slug(name)
-    if not (folder / COMPLETE).exists():
+    if not is_complete(folder):
         if not install:
             raise NotInstalled(f"{what} is not installed")
-        with FileLock(f"{folder}.lock"):
-            if not (folder / COMPLETE).exists():
-                log.info("installing %s into %s", what, folder)
-                shutil.rmtree(folder, ignore_errors=True)
-                try:
-                    build(folder)
-                except BaseException:
-                    shutil.rmtree(folder, ignore_errors=True)
-                    raise
-                (folder / COMPLETE).touch()
+        try:
+            with lock_of(folder):
+                if not is_complete(folder):
+                    log.info("installing %s into %s", what, folder)
+                    _build_afresh(folder, build)
+        except OSError as error:
+            raise Unavailable(f"cannot install {what} into {folder}: {error.strerror}") from None
+    with suppress(OSError):  # the time of last use, for pruning; the cache may be read-only
+        os.utime(folder / COMPLETE)
     return folder
+
+
+def lock_of(folder: Path) -> BaseFileLock:
+    return FileLock(f"{folder}.lock")
+
+
+def is_complete(folder: Path) -> bool:
+    """An environment is also lost with the Python that it was made from."""
+    return (folder / COMPLETE).exists() and (python_in(folder).exists() or not (folder / "pyvenv.cfg").exists())
+
+
+def remove(folder: Path) -> None:
+    """The mark goes first, so that half a removal does not look like a whole environment."""
+    (folder / COMPLETE).unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _build_afresh(folder: Path, build: Callable[[Path], None]) -> None:
+    remove(folder)
+    try:
+        build(folder)
+    except BaseException:
+        remove(folder)
+        raise
+    (folder / COMPLETE).touch()
 
 
 def run_installer(what: str, command: Sequence[str | Path], no_such_release: str = "") -> str:
@@ -62,32 +87,31 @@ def run_installer(what: str, command: Sequence[str | Path], no_such_release: str
     return done.stdout
 
 
+def python_in(folder: Path) -> Path:
+    return folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
 def python_with(package: str, version: str, *others: str, install: bool) -> str:
     """An interpreter that has the package, in its newest release if `version` is empty."""
-    requirements = [f"{package}=={version}" if version else package, *others]
-    if version and not others and tuple(map(int, re.findall(r"\d+", version)[:3])) <= (1, 18, 0):
-        requirements.append("numpy<2")  # these were built against numpy 1 and do not say so
-
-    def python_in(folder: Path) -> Path:
-        return folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-
-    def build(folder: Path) -> None:
-        uv, what = find_uv_bin(), f"{package} {version}".strip()
-        run_installer(what, [uv, "venv", "--quiet", "--no-project", "--python", sys.executable, folder])
-        command = [
-            uv,
-            "pip",
-            "install",
-            "--quiet",
-            "--no-build",
-            "--python",
-            python_in(folder),
-            *requirements,
-        ]
-        run_installer(what, command, no_such_release=f"there is no version of {re.escape(package)}==")
-
+    requirements = [f"{package}=={version}" if version else package, *(others or numpy_for(version))]
     host = "".join(f"-{re.sub(r'[<=]+', '-', other)}" for other in others if other != "onnxruntime")
-    name = f"{package}-{version or 'newest'}{host}-py{sys.version_info.major}.{sys.version_info.minor}"
+    name, what = f"{package}-{version or 'newest'}{host}", f"{package} {version}".strip()
+    return python_of(name, what, requirements, install, f"there is no version of {re.escape(package)}==")
+
+
+def numpy_for(version: str) -> list[str]:
+    """Early releases of onnxruntime were built against numpy 1, and do not say so."""
+    return ["numpy<2"] if (1,) <= tuple(map(int, re.findall(r"\d+", version)[:3])) <= (1, 18, 0) else []
+
+
+def python_of(name: str, what: str, requirements: Sequence[str], install: bool, no_such_release: str = "") -> str:
+    def build(folder: Path) -> None:
+        uv = find_uv_bin()
+        run_installer(what, [uv, "venv", "--quiet", "--no-project", "--python", sys.executable, folder])
+        command = [uv, "pip", "install", "--quiet", "--no-build", "--python", python_in(folder), *requirements]
+        run_installer(what, command, no_such_release)
+
+    name += f"-py{sys.version_info.major}.{sys.version_info.minor}"
     return str(python_in(cached(name, " with ".join(requirements), build, install)))
 
 

@@ -10,7 +10,17 @@ import click
 
 from ...reports.errors import BadInput
 from ..settings import BackendChoice
-from .shared import json_option, options_of, print_json
+from .shared import (
+    backends_of,
+    cases_argument,
+    inputs_option,
+    json_option,
+    load_cases,
+    options_of,
+    outputs_option,
+    print_json,
+    say,
+)
 
 if TYPE_CHECKING:
     from ..runner import Runner
@@ -19,46 +29,71 @@ if TYPE_CHECKING:
 
 
 @click.command("replay")
-@click.argument("cases", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="CASE...")
+@cases_argument
+@inputs_option
+@outputs_option
 @options_of(BackendChoice)
+@click.option("--build", type=click.Path(path_type=Path), help="Your build: a wheel, an interpreter or a dist folder.")
 @click.option("-v", "--verbose", is_flag=True, help="Show the provider's verbose log on standard error.")
 @click.option("--debugger", metavar="COMMAND", help="Then run each case under this, such as 'gdb --args'.")
+@click.option("--git-bisect", is_flag=True, help="Exit for `git bisect run`: 0 pass, 1 failure, 125 skip, 128 abort.")
+@click.option("--build-command", metavar="COMMAND", help="Run this in a shell first. If it fails, exit with 125.")
+@click.option("--find-fix", is_flag=True, help="With --git-bisect, swap 0 and 1, to find the commit that fixed it.")
 @json_option
-def command(cases: tuple[Path, ...], verbose: bool, debugger: str | None, as_json: bool, **typed: Any) -> int:
-    """Judge stored cases. Known issues do not apply. The default backend is cpu."""
-    choice = BackendChoice.parse(typed | {"backends": typed["backends"] or ("cpu",)})
-    from ...reports.terminal import plain
-    from ..backends.selection import select
-    from ..backends.starting import start
-    from ..config import load_config
-    from ..replay import replay
-    from ..storage import load_case
+def command(
+    cases: tuple[Path, ...],
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    build: Path | None,
+    verbose: bool,
+    debugger: str | None,
+    git_bisect: bool,
+    build_command: str | None,
+    find_fix: bool,
+    as_json: bool,
+    **typed: Any,
+) -> int:
+    """Judge stored cases. Known issues do not apply. The default backend is cpu.
 
-    loaded, rows, failed = [(path, *load_case(path)) for path in cases], [], False
-    for backend in select(choice, load_config(choice.config)):
+    A case is a backend-test folder, an .onnx file, or a model in ONNX's text form.
+    """
+    choice = BackendChoice.parse(typed)
+    if find_fix and not git_bisect:
+        raise BadInput("--find-fix goes with --git-bisect")
+    from ...reports.terminal import backend_line
+    from ..backends.starting import start
+    from ..bisection import commits
+    from ..bisection.builds import with_build
+    from ..replay import about, replay
+
+    stored, rows = load_cases(cases, inputs, outputs), []
+    if build_command:
+        commits.run_build(build_command)
+    if git_bisect:
+        commits.require_built(build, choice.ep_library)
+    for backend in backends_of(choice):
+        if git_bisect and not build:
+            commits.require_own_build(backend)
+        backend = with_build(backend, build, not choice.offline) if build else backend
         with closing(start(backend, not choice.offline, verbose)) as runner:
-            for path, case, options in loaded:
-                try:
+            if git_bisect:
+                say(f"testing {backend_line(runner.info)}; library {runner.info.library_hash[:12]}", err=True)
+            for path, case, options in stored:
+                with about(path):
                     result = replay(case, options, runner)
-                except BadInput as error:
-                    raise BadInput(f"{path}: {error}") from None
-                failed |= result.verdict.failed
                 row = {"case": str(path), "backend": backend.name, "verdict": result.verdict}
                 rows.append(row | {"message": result.message, "notes": result.notes})
                 if verbose:
-                    click.echo(plain(result.log), err=True)
+                    say(result.log, err=True)
                 if not as_json:
-                    lines = [
-                        f"{result.verdict:<12} {backend.name}  {path}",
-                        *result.message.splitlines(),
-                        *result.notes,
-                    ]
-                    click.echo(plain("\n    ".join(lines)))
+                    details = [*result.message.splitlines(), *result.notes]
+                    say("\n    ".join([f"{result.verdict:<12} {backend.name}  {path}", *details]))
                 if debugger:
                     _debug(debugger, result, runner, options)
     if as_json:
         print_json(rows)
-    return int(failed)
+    verdicts = [row["verdict"] for row in rows]
+    return commits.git_status(verdicts, find_fix) if git_bisect else int(any(v.failed for v in verdicts))
 
 
 def _debug(debugger: str, result: "Result", runner: "Runner", options: "SessionOptions") -> None:

@@ -1,0 +1,1 @@
+"""Finding the release, build or commit at which a case changed."""

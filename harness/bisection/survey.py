@@ -1,0 +1,121 @@
+"""Judges cases on every release or build. Bugs come and go, so a binary search would miss some."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...reports.errors import BadInput, EpconformError, Unavailable
+from ..backends.backend import Backend
+from ..backends.latitudes import latitude_of
+from ..backends.starting import start
+from ..replay import Stored, about, trial_of, worst
+from ..runner import Runner
+from ..trials import Trial
+from ..workers.protocol import SessionOptions
+from ..yardstick import Yardstick
+from .builds import resolve, version_of, with_build
+from .releases import between, commit_of, compare_link, is_dev, releases
+from .timeline import Point, Timeline, transitions
+
+RUNS = 3  # a fault that reads stale memory does not show every time
+
+
+@dataclass
+class Survey:
+    """`progress` is told how many releases or builds are done, and of how many."""
+
+    backend: Backend
+    cases: Sequence[Stored]
+    install: bool = True
+    jobs: int = 1
+    progress: Callable[[int, int], None] = lambda done, total: None
+    _points: dict[str, list[Point]] = field(default_factory=dict, init=False)  # one for each case
+    _trials: list[Trial] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        with closing(Yardstick()) as yardstick:
+            for path, case, _ in self.cases:
+                with about(path):
+                    self._trials.append(trial_of(case, latitude_of(self.backend), yardstick))
+
+    def by_release(self, first: str | None = None, last: str | None = None, all_dev: bool = False) -> list[Timeline]:
+        """Unless `all_dev`, development builds are judged only inside a transition, to narrow it."""
+        backend, package = self.backend, self.backend.package
+        if not package or backend.python or backend.library:
+            raise BadInput(f"{backend.name} is not a package's provider, so it has no releases; try --by build")
+        if last and backend.version:
+            raise BadInput(f"{backend.name} and --to both name the last release; keep one")
+        versions = between(package, releases(package, self.install), first, last or backend.version)
+        bounds = (versions[:1] if first else []) + (versions[-1:] if last or backend.version else [])
+
+        def released(version: str) -> Backend:
+            return replace(backend, name=f"{backend.base_name}@{version}")
+
+        self._judge([v for v in versions if all_dev or v in bounds or not is_dev(v)], released)
+        for change in [change for timeline in self._timelines(versions) for change in timeline.transitions]:
+            self._judge(versions[versions.index(change.before) : versions.index(change.at)], released)
+        timelines = self._timelines(versions)
+        for change in (change for timeline in timelines for change in timeline.transitions):
+            change.link = compare_link(package, change.before, change.at)
+        return timelines
+
+    def by_build(self, paths: Sequence[str]) -> list[Timeline]:
+        if len(set(paths)) < max(len(paths), 2):
+            raise BadInput("--by build needs two or more different builds, each as --build PATH, the oldest first")
+        versions = {path: version_of(resolve(self.backend, Path(path))) for path in paths}
+        self._judge(paths, lambda path: with_build(self.backend, Path(path), self.install))
+        timelines = self._timelines(paths)
+        for change in (change for timeline in timelines for change in timeline.transitions):
+            # A local build has the version of the coming release, so only commits can be compared.
+            if all(map(commit_of, ends := (versions[change.before], versions[change.at]))):
+                change.link = compare_link(self.backend.package or "", *ends)
+        return timelines
+
+    def _judge(self, names: Sequence[str], backend_of: Callable[[str], Backend]) -> None:
+        def visit(name: str) -> list[Point]:
+            try:
+                with closing(start(backend_of(name), self.install)) as runner:
+                    cases = zip(self._trials, self.cases, strict=True)
+                    return [_point(name, runner, trial, stored.options) for trial, stored in cases]
+            except EpconformError as error:
+                reason = str(error).partition(" cannot run here: ")[2] or str(error)
+                return [Point(name=name, message=reason)] * len(self.cases)
+
+        names = [name for name in names if name not in self._points]
+        total = len(self._points) + len(names)
+        pool = ThreadPoolExecutor(min(self.jobs, self.backend.jobs or self.jobs))
+        try:
+            for name, points in zip(names, pool.map(visit, names), strict=True):
+                self._points[name] = points
+                self.progress(len(self._points), total)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _timelines(self, order: Sequence[str]) -> list[Timeline]:
+        rows = [self._points[name] for name in order if name in self._points]
+        if not any(row[0].verdict for row in rows):
+            reason = f"; {rows[-1][0].name}: {rows[-1][0].message}" if rows else ""
+            raise Unavailable(f"no release or build of {self.backend.base_name} can run here{reason}")
+        return [
+            Timeline(
+                case=str(stored.path),
+                backend=self.backend.base_name,
+                transitions=list(transitions(points)),
+                skipped=[point.name for point in points if point.skipped],
+                timeline=list(points),
+                notes=trial.notes,
+            )
+            for stored, trial, points in zip(self.cases, self._trials, zip(*rows, strict=True), strict=True)
+        ]
+
+
+def _point(name: str, runner: Runner, trial: Trial, options: SessionOptions) -> Point:
+    runs = [worst(runner.alone(trial, options))]
+    while len(runs) < RUNS and runs[-1].actual is not None:  # the runner has already confirmed a death
+        runs.append(worst(runner.alone(trial, options)))
+    result, flaky = worst(runs), len({run.verdict.failed for run in runs}) > 1
+    return Point(name=name, verdict=result.verdict, message=result.message, flaky=flaky)

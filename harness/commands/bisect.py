@@ -1,0 +1,106 @@
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ...reports.errors import BadInput
+from ..settings import BackendChoice
+from .shared import (
+    backends_of,
+    cases_argument,
+    inputs_option,
+    json_option,
+    load_cases,
+    options_of,
+    outputs_option,
+    print_json,
+    progress_bar,
+    say,
+)
+
+if TYPE_CHECKING:
+    from ..replay import Stored
+    from ..runner import Runner
+
+
+@click.command("bisect")
+@cases_argument
+@inputs_option
+@outputs_option
+@options_of(BackendChoice)
+@click.option("--by", type=click.Choice(["release", "build", "optimizer"], False), help="Default: release.")
+@click.option("--from", "first", metavar="VERSION", help="The oldest release to judge.")
+@click.option("--to", "last", metavar="VERSION", help="The newest release to judge.")
+@click.option("--all-dev", is_flag=True, help="Judge every -dev build, and not only those inside a transition.")
+@click.option("--build", "builds", multiple=True, metavar="PATH", help="A wheel, interpreter or dist folder; repeat.")
+@click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="At once. Default: one a core, up to 8.")
+@json_option
+def command(
+    cases: tuple[Path, ...],
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    by: str | None,
+    first: str | None,
+    last: str | None,
+    all_dev: bool,
+    builds: tuple[str, ...],
+    jobs: int | None,
+    as_json: bool,
+    **typed: Any,
+) -> int:
+    """Find the release, build or optimizer that breaks a case. The default backend is cpu.
+
+    A case is a backend-test folder, an .onnx file, or a model in ONNX's text form. To find a commit, see
+    `replay --git-bisect`.
+    """
+    choice, by = BackendChoice.parse(typed), by or ("build" if builds else "release")
+    if len(choice.backends) > 1:
+        raise BadInput("bisect takes one --backend")
+    if by != "release" and (first or last or all_dev):
+        raise BadInput("--from, --to and --all-dev go with --by release")
+    if len(builds) > {"release": 0, "optimizer": 1}.get(by, len(builds)):
+        raise BadInput(f"--by {by} takes {'no' if by == 'release' else 'at most one'} --build")
+    import psutil
+
+    from ...reports.terminal import console
+    from ..backends.starting import start
+    from ..bisection.builds import with_build
+    from ..bisection.survey import Survey
+    from ..bisection.view import show
+
+    stored, (backend,), install = load_cases(cases, inputs, outputs), backends_of(choice), not choice.offline
+    if by == "optimizer":
+        with closing(start(with_build(backend, Path(builds[0]), install) if builds else backend, install)) as runner:
+            answers: list[Any] = [_by_optimizer(case, runner, as_json) for case in stored]
+    else:
+        with progress_bar(f"{by}s") as progress:
+            survey = Survey(backend, stored, install, jobs or min(psutil.cpu_count() or 1, 8), progress)
+            answers = survey.by_build(builds) if by == "build" else survey.by_release(first, last, all_dev)
+        for timeline in () if as_json else answers:
+            show(timeline, by, console())
+    if as_json:
+        print_json(answers if len(answers) > 1 else answers[0])
+    unjudged = by != "optimizer" and any(len(timeline.skipped) == len(timeline.timeline) for timeline in answers)
+    return BadInput.status if unjudged else 0
+
+
+def _by_optimizer(stored: "Stored", runner: "Runner", quiet: bool) -> dict[str, Any]:
+    from ..optimizers import blame
+    from ..replay import about, replay
+
+    with about(stored.path):
+        result = replay(stored.case, stored.options, runner)
+    level, names = blame(runner, result.trial, result.verdict, stored.options) if result.verdict.failed else (None, [])
+    if level is None:
+        finding = f"It does not fail at optimization level {stored.options.level}, so no optimizer is to blame."
+    elif level == "none":
+        finding = "It fails with optimizations off: the cause is a kernel, or a step that cannot be switched off."
+    else:
+        cure = f"Disabling {' and '.join(names)} cures it." if names else "No named optimizer's removal cures it."
+        finding = f"It fails from optimization level {level} up. {cure}"
+    if not quiet:
+        details = [*result.message.splitlines(), *result.notes]
+        say("\n    ".join([f"{stored.path} on {runner.backend.name}: {result.verdict}", *details]) + f"\n{finding}")
+    about_case = {"case": str(stored.path), "backend": runner.backend.name, "verdict": result.verdict}
+    return about_case | {"level": level, "optimizers": names}
