@@ -8,7 +8,6 @@ import zipfile
 import numpy as np
 import onnx
 from onnx import numpy_helper
-
 from support import ROOT
 
 HEADER = '<ir_version: 8, opset_import: ["" : 13, "com.microsoft" : 1]>\n'

@@ -1,11 +1,11 @@
 import numpy as np
 import onnx
 import pytest
-
 from bug_reports import ADD, HEADER, OFF_BY_ONE, A, B, write_case
+from support import write_planted_config
+
 from epconform.cases.pinned import single_node
 from epconform.harness.api import Backend, BadInput, Unavailable, Verdict, judge
-from support import write_planted_config
 
 MODEL = onnx.parser.parse_model(ADD)
 

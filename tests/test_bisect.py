@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-
 from bug_reports import (
     DECLINES,
     OFF_BY_ONE,
@@ -16,6 +15,8 @@ from bug_reports import (
     write_case,
     write_wheel,
 )
+from support import epconform, need, runner_for
+
 from epconform.cases.pinned import PINNED
 from epconform.harness.bisection.releases import between, compare_link, ordinal
 from epconform.harness.bisection.timeline import Point, transitions
@@ -25,7 +26,6 @@ from epconform.harness.trials import prepare
 from epconform.harness.workers.protocol import UNOPTIMIZED, SessionOptions
 from epconform.reports.errors import BadInput
 from epconform.reports.verdicts import Verdict
-from support import epconform, need, runner_for
 
 NPM = ["1.16.3", "1.17.0-dev.20240111-d0bac8216d", "1.17.0", "1.17.3", "1.18.0"]
 

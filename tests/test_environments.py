@@ -3,10 +3,10 @@ import subprocess
 import sys
 
 import pytest
-
 from bug_reports import answer, refusal
-from epconform.harness.backends.environments import COMPLETE, NotInstalled, cached, lock_of
 from support import epconform
+
+from epconform.harness.backends.environments import COMPLETE, NotInstalled, cached, lock_of
 
 BUILDER = """
 import os, sys, time

@@ -4,12 +4,12 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
-
 from bug_reports import ADD, HEADER, OFF_BY_ONE, QUICK_GELU, A, B, answer, refusal, write_case
+from onnx import numpy_helper
+from support import epconform, write_planted_config
+
 from epconform.harness.storage import load_case
 from epconform.reports.errors import BadInput
-from support import epconform, write_planted_config
 
 X = np.array([-2, -1, 1, 2], np.float32)
 WEIGHTED = HEADER + "add (float[2, 3] a) => (float[2, 3] y) { y = Add(a, b) }"
