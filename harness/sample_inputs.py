@@ -79,9 +79,8 @@ def _values(name: str, dtype: DType, shape: tuple[int, ...], rows: int, length: 
     elif dtype == BOOL or (dtype in INTEGERS and rows):
         values = rng.integers(0, rows or 2, shape)
     elif dtype in INTEGERS:  # narrow ones are pixels or quantized values; wide ones may be sizes or divisors
-        values = (
-            rng.integers(*limits(dtype), shape, endpoint=True) if dtype.itemsize == 1 else rng.integers(1, 4, shape)
-        )
+        low, high = limits(dtype) if dtype.itemsize == 1 else (1, 3)
+        values = rng.integers(low, high + 1, shape)
     elif len(shape) < 2 and math.prod(shape) <= 4:  # settings, such as a scale or a temperature
         values = rng.uniform(0.5, 1, shape)
     else:

@@ -100,6 +100,13 @@ def test_a_plugin_release_gains_support(tmp_path):
     assert [(t["change"], t["from"], t["to"]) for t in found["transitions"]] == [("gained", "unsupported", "pass")]
 
 
+def test_a_web_release_gains_support_and_gets_it_wrong(tmp_path):
+    need("web-jsep")
+    case = pinned(tmp_path, "int32-pow")
+    found = answer(epconform("bisect", case, "--backend", "web-jsep", "--from", "1.15.1", "--to", "1.16.0", "--json"))
+    assert [(t["at"], t["from"], t["to"]) for t in found["transitions"]] == [("1.16.0", "unsupported", "wrong")]
+
+
 @pytest.fixture
 def index(tmp_path):
     """Runs bisect over the releases of a package in a local folder."""
@@ -155,7 +162,7 @@ def test_bad_usage(tmp_path, options, words):
 
 
 def test_bounds():
-    assert sorted(reversed(NPM), key=ordinal) == NPM
+    assert sorted(NPM[::-1], key=ordinal) == NPM
     assert between("web", NPM, "1.17", "1.17") == ["1.17.0", "1.17.3"]
     assert between("web", NPM, NPM[1], "1.17.0") == NPM[1:3]
     for first, last in (("1.1", None), (None, "1.17.2"), ("1.18.0", "1.17.0"), ("latest", None)):

@@ -20,12 +20,12 @@ def resolve(backend: Backend, path: Path) -> Path:
     """The wheel, library, interpreter or folder that `path` stands for. Raises BadInput."""
     if backend.version:
         raise BadInput(f"{backend.name}: a version names a release of a package, not a build of your own")
-    if backend.python or backend.library:
-        raise BadInput(f"{backend.name} already has an interpreter or a library, so it cannot take --build too")
+    if backend.python or backend.library or backend.ssh:
+        raise BadInput(f"{backend.name} already has an interpreter, a library or a host, so it takes no --build")
     if not path.exists() and not (len(path.parts) == 1 and shutil.which(path)):
         raise BadInput(f"there is no build {path}")
     path = Path(os.path.normpath(path.absolute() if path.exists() else str(shutil.which(path))))
-    if backend.package == WEB:
+    if backend.web_provider:
         for folder in (path / "dist", path):
             if any(folder.glob("ort*.js")):
                 return folder
@@ -44,7 +44,9 @@ def resolve(backend: Backend, path: Path) -> Path:
 
 def with_build(backend: Backend, path: Path, install: bool) -> Backend:
     path = resolve(backend, path)
-    if backend.package == WEB or path.suffix.lower() in LIBRARIES:
+    if backend.web_provider:
+        return replace(backend, dist=str(path))
+    if path.suffix.lower() in LIBRARIES:
         return replace(backend, library=str(path))
     if path.is_dir():
         folders = filter(None, [str(path), backend.env.get("PYTHONPATH") or os.environ.get("PYTHONPATH")])
@@ -69,7 +71,7 @@ def _with_wheel(backend: Backend, wheel: Path, install: bool) -> Backend:
     except (OSError, zipfile.BadZipFile) as error:
         raise Unavailable(f"cannot install {wheel.name}: {error}") from None
     if "onnxruntime" in modules:
-        backend, others = replace(backend, plugin=None), ["numpy", *numpy_for(version_of(wheel))]
+        backend, others = replace(backend, plugin=None), numpy_for(version_of(wheel))
     elif backend.plugin in modules:
         others = ["onnxruntime"]
     else:

@@ -8,10 +8,11 @@ from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ...reports.errors import BadInput, Unavailable
 from ...reports.verdicts import Verdict
 from ..backends.backend import Backend
-from .releases import WEB
 
 log = logging.getLogger("epconform")
 
@@ -28,17 +29,18 @@ def require_built(*products: Path | str | None) -> None:
             raise Unavailable(f"{path} was not built")
 
 
-def require_own_build(backend: Backend) -> None:
+def own_build(backend: Backend) -> Backend:
     """A release gives one answer at every commit, and git would blame an innocent one."""
-    if backend.python or backend.library or "PYTHONPATH" in backend.env:
-        return
+    if backend.python or backend.library or backend.ssh or backend.dist or "PYTHONPATH" in backend.env:
+        return backend
     module = backend.plugin if backend.plugin and find_spec(backend.plugin) else "onnxruntime"
-    if not backend.version and backend.package != WEB and _is_own(module):
-        return
+    if not backend.version and not backend.web_provider and _is_own(module):
+        return replace(backend, python=sys.executable)  # if it lacks the provider, no release may stand in
     problem = f"{backend.name} would be an installed release, not your build; give --build, --python or --ep-library"
     if _is_bisecting() and not backend.version:
         raise BadInput(problem)
     log.warning("%s", problem)
+    return backend
 
 
 def _is_own(module: str) -> bool:

@@ -45,7 +45,7 @@ class Survey:
     def by_release(self, first: str | None = None, last: str | None = None, all_dev: bool = False) -> list[Timeline]:
         """Unless `all_dev`, development builds are judged only inside a transition, to narrow it."""
         backend, package = self.backend, self.backend.package
-        if not package or backend.python or backend.library:
+        if not package or backend.is_own_build:
             raise BadInput(f"{backend.name} is not a package's provider, so it has no releases; try --by build")
         if last and backend.version:
             raise BadInput(f"{backend.name} and --to both name the last release; keep one")

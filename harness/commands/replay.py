@@ -72,9 +72,12 @@ def command(
     if git_bisect:
         commits.require_built(build, choice.ep_library)
     for backend in backends_of(choice):
-        if git_bisect and not build:
-            commits.require_own_build(backend)
-        backend = with_build(backend, build, not choice.offline) if build else backend
+        if debugger and (backend.web_provider or backend.ssh):
+            raise BadInput(f"--debugger needs a local process, and {backend.name} runs in a browser or over ssh")
+        if build:
+            backend = with_build(backend, build, not choice.offline)
+        elif git_bisect:
+            backend = commits.own_build(backend)
         with closing(start(backend, not choice.offline, verbose)) as runner:
             if git_bisect:
                 say(f"testing {backend_line(runner.info)}; library {runner.info.library_hash[:12]}", err=True)
