@@ -9,15 +9,23 @@ from ..reference.approx import Undefined
 from .draw import Draw, Reject
 from .values import Shape
 
+# Kernels that work on blocks of 4, 8 or 16 channels treat whole blocks, the rest and colour images apart.
+BLOCKED_CHANNELS = (8, 16, 16, 32, 3, 4, 12, 20, 24, 17, 40, 48, 64)
 
-def image_shape(draw: Draw, most: int = 4096) -> Shape:
+
+def channel_count(draw: Draw, most: int) -> int:
+    count = draw.size(most=max(1, most))
+    return draw.pick([n for n in BLOCKED_CHANNELS if n <= max(2 * most, 16)]) if draw.chance(0.15) else count
+
+
+def image_shape(draw: Draw, most: int = 2048, ranks: Shape = (3, 3, 4, 4, 4, 4, 4, 5)) -> Shape:
     """[batch, channels, *spatial], mostly with two spatial axes. Only the batch may be empty."""
-    rank = draw.pick((3, 3, 4, 4, 4, 4, 4, 5))
+    rank = draw.pick(ranks)
     if draw.follows_another:
-        return draw.shape(3, 5, empty=False)
-    spatial = [draw.size(most=(64, 17, 6)[rank - 3]) + draw.pick((0, 1, 2, 4)) for _ in range(rank - 2)]
+        return draw.shape(min(ranks), max(ranks), empty=False)
+    spatial = [draw.size(most=(64, 17, 5, 2)[rank - 3]) + draw.pick((0, 1, 2, 4)) for _ in range(rank - 2)]
     batch = draw.pick((1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 0))
-    return batch, draw.size(most=max(1, most // math.prod(spatial) // max(batch, 1))), *spatial
+    return batch, channel_count(draw, most // math.prod(spatial) // max(batch, 1)), *spatial
 
 
 def window_attributes(draw: Draw, sizes: Shape, lay_out: Callable[..., object]) -> dict[str, Any]:
@@ -49,6 +57,6 @@ def _attempt(draw: Draw, sizes: Shape) -> dict[str, Any]:
         widest = [k if draw.chance(0.06) else k - 1 for k in kernel]
         before = [draw.integer(0, most) for most in widest]
         attributes["pads"] = before + ([draw.integer(0, most) for most in widest] if draw.chance() else before)
-    elif padding:
+    elif padding and draw.has("auto_pad"):
         attributes["auto_pad"] = padding
     return attributes

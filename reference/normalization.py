@@ -1,13 +1,15 @@
 """Normalizations, bounded by the stable formulas of their prose."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from .approx import Approx, Undefined
-from .dtypes import BY_CODE
+from .approx import Approx, Array, Undefined, apply
+from .dtypes import BY_CODE, FLOAT32
 from .evaluation import operator
 from .latitude import precision
+from .windows import Slide, unfold
 
 
 def moments(x: Approx, axes: tuple[int, ...]) -> tuple[Approx, Approx]:
@@ -101,10 +103,54 @@ def group_normalization(
 
 @operator("MeanVarianceNormalization")
 def mean_variance_normalization(x: Approx, *, axes: list[int], epsilon: float = 1e-9, version: int) -> Approx:
-    over = tuple(axes or range(x.ndim))
+    over, dtype = tuple(axes or range(x.ndim)), x.dtype
+    if version >= 29 and dtype.itemsize < 4:
+        x = x.cast(FLOAT32)
     mean, variance = moments(x, over)
     if version == 13:  # this version's prose itself prescribes the unstable formula
         variance = x.square().mean(over, keepdims=True) - mean.square()
     y = (x - mean) / (variance.sqrt() + epsilon)
     # Version 9 has an epsilon in its function body and none in its prose.
-    return (y.either((x - mean) / variance.sqrt()) if version < 13 else y).finite_only()
+    return (y.either((x - mean) / variance.sqrt()) if version < 13 else y).cast(dtype).finite_only()
+
+
+@operator("RMSNormalization")
+def rms_normalization(x: Approx, scale: Approx, *, axis: int, epsilon: float, stash_type: int) -> Approx:
+    if 0 in x.shape[axis:]:
+        raise Undefined("no elements have no mean")
+    data = stashed(x, stash_type)
+    mean_square = data.square().mean(tuple(range(axis % x.ndim, x.ndim)), keepdims=True)
+    return ((data / (mean_square + epsilon).sqrt()).cast(scale.dtype) * scale).finite_only()
+
+
+def _power(x: Approx, exponent: float) -> Approx:
+    """Of a base that cannot be negative, whatever its error."""
+    return apply("power", lambda base, p: np.maximum(base, 0) ** p, x, x.like(exponent))
+
+
+def lp_norm(x: Approx, p: int, total: Callable[[Approx], Approx]) -> Approx:
+    if p < 1:
+        raise Undefined("a norm needs a positive order")
+    return _power(total(_power(abs(x), p)), 1 / p)
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Approx, *, axis: int, p: int) -> Approx:
+    y = (x / lp_norm(x, p, lambda powers: powers.sum(axis, keepdims=True))).finite_only()
+    zero = ((x.value == 0) & (x.bound == 0)).all(axis, keepdims=True)
+    return Approx(np.where(zero, 0, y.value), x.dtype, np.where(zero, 0, y.bound))
+
+
+@operator("LRN")
+def lrn(x: Approx, *, alpha: float, beta: float, bias: float, size: int) -> Approx:
+    channels = x.shape[1]
+    if channels == 0:
+        return x
+
+    def regions(array: Array) -> Array:
+        slide = Slide(channels, size, 1, 1, (size - 1) // 2, size // 2, channels)
+        return unfold(array.swapaxes(1, -1), [slide])
+
+    square_sum = x.square().move(regions).sum(-2).move(lambda a: a.swapaxes(1, -1))
+    base = square_sum * (x.like(alpha) / size) + bias
+    return (x / _power(base, beta)).finite_only().open_where(base.value <= 0)

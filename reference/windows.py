@@ -1,11 +1,15 @@
 """The sliding windows that convolutions and pools share."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .approx import Array, Undefined
+
+PIECE = 2**21  # elements that are gathered at a time
 
 
 class Slide(NamedTuple):
@@ -18,12 +22,16 @@ class Slide(NamedTuple):
     before: int
     after: int
     count: int  # pyright: ignore[reportIncompatibleMethodOverride]
+    transposed: bool = False  # each element is spread over a window, and `count` is the length of the result
 
     @property
     def positions(self) -> Array:
         """[window, tap]: the index that is read. Outside range(size) it is padding."""
-        starts = np.arange(self.count)[:, None] * self.stride - self.before
-        return starts + np.arange(self.kernel) * self.dilation
+        windows, taps = np.arange(self.count)[:, None], np.arange(self.kernel) * self.dilation
+        if not self.transposed:
+            return windows * self.stride - self.before + taps
+        source, between = np.divmod(windows + self.before - taps, self.stride)
+        return np.where(between, -1, source)
 
 
 def slides(
@@ -67,20 +75,37 @@ def slides(
     return found
 
 
+def with_padding(array: Array, rank: int, fill: Any = 0) -> Array:
+    """Flattens the last `rank` axes and appends `fill`, which index -1 then reads."""
+    lead = array.shape[: array.ndim - rank]
+    flat = array.reshape(*lead, math.prod(array.shape[len(lead) :]))
+    return np.concatenate([flat, np.full((*lead, 1), fill, array.dtype)], axis=-1)
+
+
 def unfold(array: Array, layout: Sequence[Slide], fill: Any = 0) -> Array:
-    """[..., *spatial] to [..., *windows, tap], with `fill` where a tap reads padding."""
-    lead = array.shape[: array.ndim - len(layout)]
-    flat = array.reshape(*lead, int(np.prod(array.shape[len(lead) :])))
-    padded = np.concatenate([flat, np.full((*lead, 1), fill, array.dtype)], axis=-1)
-    return padded[..., tap_indices(layout)]
+    """[..., *spatial] to [..., tap, window], with `fill` where a tap reads padding."""
+    return with_padding(array, len(layout), fill).take(tap_indices(*layout), axis=-1)
 
 
-def tap_indices(layout: Sequence[Slide]) -> Array:
-    """[*windows, tap]: the row-major spatial index that each tap reads, or -1 for padding."""
-    index, inside = np.zeros((1,), np.intp), np.ones((1,), bool)
+def as_image(array: Array, layout: Sequence[Slide]) -> Array:
+    """[..., window] to [..., *windows]."""
+    return array.reshape(*array.shape[:-1], *(slide.count for slide in layout))
+
+
+@lru_cache(maxsize=1)  # the data sets of a case, and their bounds, share a layout
+def tap_indices(*layout: Slide) -> Array:
+    """[tap, window]: the row-major spatial index that each tap reads, or -1 for padding."""
+    index = np.zeros((1, 1), np.intp)
     for slide in layout:
-        positions = slide.positions[:, None, :]
-        shape = (*index.shape[:-1], slide.count, index.shape[-1] * slide.kernel)
-        index = (index[..., None, :, None] * slide.size + positions).reshape(shape)
-        inside = (inside[..., None, :, None] & (positions >= 0) & (positions < slide.size)).reshape(shape)
-    return np.where(inside, index, -1)
+        outer, inner = index[:, None, :, None], slide.positions.T[:, None, :]
+        inside = (outer >= 0) & ((inner >= 0) & (inner < slide.size))
+        index = np.where(inside, outer * slide.size + inner, -1).reshape(len(index) * slide.kernel, -1)
+    return index
+
+
+def in_pieces(compute: Callable[[slice], Array], count: int, cost: int) -> Array:
+    """Computes a last axis of `count` items, each of which gathers `cost` elements, in bounded memory."""
+    step = max(PIECE // max(cost, 1), 1)
+    if count <= step:
+        return compute(slice(None))
+    return np.concatenate([compute(slice(start, start + step)) for start in range(0, count, step)], axis=-1)
