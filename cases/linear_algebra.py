@@ -27,7 +27,9 @@ def gemm(draw: Draw) -> NodeSpec:
     trans_a, trans_b = draw.option(0, 1), draw.option(0, 1, 1)
     *rows, depth = (*a[:-2], a[-1], a[-2]) if trans_a and len(a) > 1 else a
     columns = draw.size_or_zero(most=max(8, min(257, 8192 // max(depth, math.prod(rows), 1))))
-    c = tensor(draw.pick(((columns,), draw.broadcastable_to((*rows, columns)), draw.broadcastable_to((*rows, columns)))))
+    c = tensor(
+        draw.pick(((columns,), draw.broadcastable_to((*rows, columns)), draw.broadcastable_to((*rows, columns))))
+    )
     factors = (None, None, None, 1.0, 2.0, 0.0) + ((0.5, -1.0, 0.35, -2.5) if draw.dtype in FLOATS else (3.0,))
     return node(
         tensor(a),

@@ -70,5 +70,10 @@ def max_unpool(draw: Draw) -> NodeSpec:
 
     output_shape = [*shape[:2], *sizes] if explicit else None
     return node(
-        tensor(shape), tensor(shape, winners), output_shape=output_shape, kernel_shape=kernel, strides=strides, pads=pads
+        tensor(shape),
+        tensor(shape, winners),
+        output_shape=output_shape,
+        kernel_shape=kernel,
+        strides=strides,
+        pads=pads,
     )

@@ -113,7 +113,9 @@ def _sampling(draw: Draw) -> dict[str, Any]:
         "coordinate_transformation_mode": transformation,
         "nearest_mode": draw.option(*ROUNDINGS) if nearest else draw.maybe("floor", 0.2),
         "cubic_coeff_a": draw.option(-0.5, -0.75, -1.0) if mode == "cubic" else None,
-        "exclude_outside": None if nearest else draw.pick((None, None, 0, 1, 1) if mode == "cubic" else (None,) * 7 + (1,)),
+        "exclude_outside": None
+        if nearest
+        else draw.pick((None, None, 0, 1, 1) if mode == "cubic" else (None,) * 7 + (1,)),
         "antialias": None if nearest else draw.pick((None, None, 0, 1, 1)),
         "extrapolation_value": draw.option(10.0, -1.0, 0.5) if transformation == CROP else None,
     }

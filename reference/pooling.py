@@ -94,7 +94,9 @@ def average_pool(
     strides: list[int] | None = None,
     version: int,
 ) -> Approx:
-    layout = pool_layout("AveragePool", x.shape[2:], version, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    layout = pool_layout(
+        "AveragePool", x.shape[2:], version, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
+    )
     counted = [
         _taps_between(s, -s.before, s.size + s.after) if count_include_pad else _taps_between(s, 0, s.size)
         for s in layout
