@@ -54,6 +54,8 @@ def conv_transpose(draw: Draw) -> NodeSpec:
     try:
         if draw.chance(0.2):
             attributes["output_shape"] = [slide.count - draw.pick((0, 0, 1, 2, -1)) for slide in lay_out(**attributes)]
+            if np.less(attributes["output_shape"], sizes).any():  # ONNX's shape inference gives up on these
+                raise Reject
             if attributes.get("auto_pad") == "VALID":  # which says that there are no pads
                 del attributes["auto_pad"]
         taps = math.prod(slide.count * slide.kernel for slide in lay_out(**attributes))

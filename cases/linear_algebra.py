@@ -5,7 +5,7 @@ import math
 from ..reference.dtypes import FLOATS
 from .draw import Draw, Reject
 from .strategy import NodeSpec, instances, node, tensor
-from .values import Shape, between
+from .values import Shape, anything, between
 
 
 def matmul_shapes(draw: Draw) -> tuple[Shape, Shape]:
@@ -102,4 +102,5 @@ def einsum(draw: Draw) -> NodeSpec:
         equation += draw.pick(("->", "->", " -> ")) + "".join(kept[at] for at in draw.permutation(len(kept)))
     if not equation:
         raise Reject
-    return node(*map(tensor, shapes), equation=equation)
+    values = between(-1, 2) if draw.dtype.itemsize == 1 else anything  # so that the sums fit
+    return node(*(tensor(shape, values) for shape in shapes), equation=equation)

@@ -13,14 +13,14 @@ from .windows import image_shape
 def _regions(draw: Draw, fractions: tuple[float, ...]) -> tuple[Shape, Any, float | None]:
     """An image's shape, rows of [image, x1, y1, x2, y2], and the spatial scale."""
     shape, scale, rows = image_shape(draw, most=1024, ranks=(4,)), draw.option(1.0, 0.5, 0.0625, 2.0, 0.3), []
-    if min(shape[2:]) < 2 and not draw.chance(0.1):
+    if min(shape[2:]) < 2 and not draw.chance(0.03):
         raise Reject
     for _ in range(draw.size_or_zero(most=3) if shape[0] else 0):
         spans = []
         for size in shape[:1:-1]:
             start = draw.integer(0, max(size - 2, 0))
             end = draw.integer(min(start + 1, size - 1), size - 1)
-            start, end = draw.pick(((start, end),) * 28 + ((start, start), (-2, end), (start, size + 2), (end, start)))
+            start, end = draw.pick(((start, end),) * 60 + ((start, start), (-2, end), (start, size + 2), (end, start)))
             spans.append(np.array([start - draw.pick(fractions), end + draw.pick(fractions)]) / (scale or 1))
         rows.append([draw.integer(0, shape[0] - 1), *np.transpose(spans).ravel()])
     return shape, np.reshape(rows, (-1, 5)), scale

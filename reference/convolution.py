@@ -84,6 +84,8 @@ def transposed_layout(
         full = stride * (size - 1) + (output_padding[axis] if output_padding else 0) + (kernel - 1) * dilation + 1
         if output_shape or auto_pad.startswith("SAME"):
             total = full - (output_shape[axis - rank] if output_shape else size * stride)
+            if not output_shape and output_padding and output_padding[axis]:
+                raise Undefined("the text and ONNX's shape inference differ on SAME with output_padding")
             if total == -1 and output_shape and stride > 1 and auto_pad == "NOTSET":
                 before = 0  # ONNX's own test of output_shape adds an element at the end
             elif total < 0:

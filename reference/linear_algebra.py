@@ -81,14 +81,14 @@ def einsum(*operands: Approx, equation: str) -> Approx:
         return operands[0].move(contract)
     dtype, sizes = operands[0].dtype, [np.abs(x.value, dtype=float) for x in operands]
     value, error = contract(*(x.value for x in operands)), None
+    reaches = [size + x.bound for size, x in zip(sizes, operands, strict=True)]
     for at, x in enumerate(operands):
         if x.error is not None:
-            reaches = [size + other.bound for size, other in zip(sizes, operands, strict=True)]
             error = contract(*reaches[:at], x.error, *reaches[at + 1 :]) + (0 if error is None else error)
-    # No partial result, in any order of contraction, is larger than this.
-    ceiling = contract(*(np.maximum(size + x.bound, 1) for size, x in zip(sizes, operands, strict=True)))
     if dtype not in FLOATS:
-        return Approx(value, dtype, error).open_where(~(ceiling < limits(dtype)[1]))
+        return Approx(value, dtype, error).open_where(~(contract(*reaches) < limits(dtype)[1]))
+    # No partial result, in any order of contraction, is larger than this.
+    ceiling = contract(*(np.maximum(reach, 1) for reach in reaches))
     limit, steps = precision(dtype), math.prod(n for label, n in lengths.items() if label not in output) + len(terms)
     rounding = steps * limit.unit * contract(*sizes) + len(terms) * limit.tiny * ceiling
     return Approx(value, dtype, error).widen(rounding).open_where(~(ceiling < limit.largest))

@@ -63,7 +63,9 @@ def batch_normalization(
         given = center, spread
         center, spread = (m.reshape(mean.shape) for m in moments(data, (0, *range(2, x.ndim))))
         for old, new in zip(given, (center, spread), strict=True):
-            running.append((old * momentum + new * (1 - old.like(momentum))).cast(mean.dtype).finite_only())
+            running.append(
+                (old * momentum + new * (1 - Approx(momentum, FLOAT32)).cast(coarsest)).cast(mean.dtype).finite_only()
+            )
     # Folding the statistics into one gain and one offset is the usual way, and rounds more.
     gain = along_channels(gain / (spread + epsilon).sqrt(), x)
     y = data * gain + (along_channels(shift, x) - along_channels(center, x) * gain)
@@ -152,5 +154,6 @@ def lrn(x: Approx, *, alpha: float, beta: float, bias: float, size: int) -> Appr
         return unfold(array.swapaxes(1, -1), [slide])
 
     square_sum = x.square().move(regions).sum(-2).move(lambda a: a.swapaxes(1, -1))
-    base = square_sum * (x.like(alpha) / size) + bias
+    factor = (Approx(alpha, FLOAT32) / size).cast(x.dtype)  # attributes are float32, and may be combined as such
+    base = square_sum * factor + bias
     return (x / _power(base, beta)).finite_only().open_where(base.value <= 0)

@@ -103,8 +103,8 @@ def average_pool(
     ]
     divisor = reduce(np.multiply.outer, counted)
     y = x.move(lambda a: unfold(a, layout)).sum(-2).move(lambda a: as_image(a, layout)) / divisor
-    # What ceil_mode adds beyond the pads is not counted by PyTorch, which the text follows from version 19 on.
-    return y.open_where((divisor < math.prod(kernel_shape)) & bool(count_include_pad and version < 19))
+    # The text does not say whether what ceil_mode adds beyond the pads counts as padding.
+    return y.open_where((divisor < math.prod(kernel_shape)) & bool(count_include_pad))
 
 
 @operator("LpPool")

@@ -35,7 +35,7 @@ class Axis(NamedTuple):
         shift, offset, over, under = 0.5, -0.5, size, width  # (index + shift) * over / under + offset
         if transformation == "half_pixel_symmetric":
             offset += size / 2 * (1 - resized / width)
-        elif transformation == "pytorch_half_pixel" and resized == 1 and width <= 1:
+        elif transformation == "pytorch_half_pixel" and resized == 1:
             offset, over = 0, 0
         elif transformation in ("asymmetric", "tf_half_pixel_for_nn"):
             shift, offset = 0 if transformation == "asymmetric" else 0.5, 0
@@ -229,13 +229,11 @@ def resize(
         return _extrapolated(y, layout, extrapolation_value) if transformation == CROP else y
 
     # The text defines the scale twice: as given, and as the ratio of the whole lengths.
-    whole = [axis._replace(width=axis.resized) for axis in layout]
+    least = 2 if transformation == "align_corners" else 1
+    whole = [axis._replace(width=axis.resized) if axis.resized >= least else axis for axis in layout]
     if whole == layout or transformation == "half_pixel_symmetric":
         return reading(layout)
-    readings = [reading(layout), reading(whole)]
-    if transformation == "pytorch_half_pixel" and any(axis.resized == 1 < axis.width for axis in layout):
-        readings.append(reading([axis._replace(width=1) if axis.resized == 1 else axis for axis in layout]))
-    return _any_of(readings)
+    return _any_of([reading(layout), reading(whole)])
 
 
 def _cropped(axes: list[Axis], roi: Approx | None, by_scale: bool) -> list[Axis]:

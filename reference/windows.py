@@ -53,7 +53,7 @@ def slides(
         if auto_pad.startswith("SAME"):
             count = -(-size // stride)
             total = (count - 1) * stride + span - size
-            if total < -1 or (total < 0 and auto_pad == "SAME_LOWER"):
+            if total < -1 or (total < 0 and (auto_pad == "SAME_LOWER" or ceil_mode)):
                 raise Undefined("SAME asks for negative padding, which may or may not shift the windows")
             total = max(total, 0)
             before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
