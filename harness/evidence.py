@@ -17,6 +17,7 @@ class Evidence:
     def __init__(self, known: Sequence[KnownIssue]) -> None:
         self._known, self._turn = known, 0
         self.samples: dict[Outcome, list[Result]] = defaultdict(list)
+        self._kept: set[tuple[Outcome, str]] = set()
         self._explained: dict[Outcome, tuple[int, list[Condition]]] = {}
 
     def outcome(self, result: Result) -> Outcome:
@@ -37,8 +38,10 @@ class Evidence:
             turn = self._turn % max(len(alike), 1)
             for outcome, result in {self.outcome(r): r for r in alike[turn:] + alike[:turn]}.items():
                 sample = self.samples[outcome]
-                if aimed or len(sample) < SAMPLE or self._is_news(outcome, result):
+                key = outcome, result.case.graph_id
+                if key not in self._kept and (aimed or len(sample) < SAMPLE or self._is_news(outcome, result)):
                     sample.append(result)
+                    self._kept.add(key)
 
     def _is_news(self, outcome: Outcome, result: Result) -> bool:
         """Once a frequent fault has filled the sample, a rare one with the same symptom must still get in."""

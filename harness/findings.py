@@ -107,9 +107,9 @@ class Investigator:
                     return found
             return None
 
-        opsets = (victim or others[0]).graph.opsets
         failing = {r.trial for o, rs in self.evidence.samples.items() if o.verdict is not Verdict.PASS for r in rs}
-        group = [t for t in others if t.graph.opsets == opsets and t.defined and t not in failing][:200]
+        company = self.packer.company(victim or others[0])
+        group = [t for t in others if self.packer.company(t) == company and t.defined and t not in failing][:200]
         best, chunk = together(group) if group else None, len(group) // 2
         while best and chunk and time.monotonic() < deadline:
             for start in range(0, len(group), chunk):
@@ -137,6 +137,7 @@ class Investigator:
             case_id=result.id,
             message=result.message,
             description=describe(result),
+            verdicts=sorted({r.verdict for r in cause.results} | {result.verdict}),
             hits=len(cause.results),
             sampled=len(cause.results) + cause.exceptions,
             pinned=sorted({r.case.name for r in cause.results if r.case.name}),

@@ -44,7 +44,7 @@ class Packer:
         packs: dict[Hashable, list[Trial]] = defaultdict(list)
         for trial in trials:
             if trial.defined and trial.case.model is None and _kind(trial) in self._trusted:
-                packs[self._company(trial)].append(trial)
+                packs[self.company(trial)].append(trial)
             else:
                 settled[trial] = self._alone(trial)
         for members in packs.values():
@@ -53,7 +53,7 @@ class Packer:
                 self._settle(members[start::count], settled)
         return [result for trial in trials for result in settled[trial]]
 
-    def _company(self, trial: Trial) -> Hashable:
+    def company(self, trial: Trial) -> Hashable:
         """What all trials in a pack have in common."""
         raw = has_raw_outputs(trial) and tuple(trial.case.input_dtypes.values())
         single = len(trial.graph.nodes) == 1

@@ -181,7 +181,7 @@ class _Table:
     def _is_fringe(self, core: _Rule, other: _Rule, joint: _Rule) -> bool:
         """Whether `other` is too slight to stand alone, and `joint` only loosens `core` and stays telling."""
         own = (other.mask & ~core.mask & self.positive).bit_count()
-        slight = not other.parts or own < 8 or (other.mask & self.negative).bit_count() * 6 > own
+        slight = not other.parts or (other.mask & self.negative).bit_count() * 6 > own
         same_features = {p.term.feature for p in joint.parts} <= {p.term.feature for p in core.parts}
-        hits, strays = (joint.mask & self.positive).bit_count(), (joint.mask & self.negative).bit_count()
-        return slight and bool(joint.parts) and same_features and strays <= hits
+        added = (joint.mask & self.negative & ~core.mask).bit_count()
+        return slight and bool(joint.parts) and same_features and added <= min(10 * own, core.mask.bit_count())

@@ -35,7 +35,7 @@ def epconform(*arguments, cwd=None, env=None, timeout=300):
 
 
 def skip_unless_required(name, reason):
-    if name.partition("@")[0] in REQUIRED:
+    if name == "cpu" or name.partition("@")[0] in REQUIRED:
         pytest.fail(f"CI installed {name}, but: {reason}")
     pytest.skip(reason)
 

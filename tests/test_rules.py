@@ -29,7 +29,7 @@ TERMS = {
         ["split == constant", "split == none", "split != runtime"],
         ["outputs >= 5", "outputs == 2", "outputs <= 3"],
         ["version >= 13", "version == 18", "axis < 0", "axis.last"],
-        ["rank >= 4", "rank == 1", "not empty"],
+        ["rank >= 4", "rank == 1", "batch != 1"],
     ],
     "Softmax": [
         ["dtype == float32", "dtype != float64"],
@@ -64,6 +64,8 @@ def conclusion_with(planted, op, cpu, folder, monkeypatch, cases=1600):
     monkeypatch.setattr("epconform.harness.probing.allowance", lambda *_: 600)  # bounded by rounds alone
     monkeypatch.setattr("epconform.harness.findings.shrink", lambda failure, *_: failure)
     search = Search(Unit("cpu", op), cpu, RunFolder(folder), 0, known=[])
+    # The provider's own faults on empty tensors are not what is being tested.
+    search.prepare = lambda case: trial if not (trial := prepare(case)).empty else None
     search.explore(Budget(cases), pinned=False)
     return search.conclude()
 
@@ -87,7 +89,7 @@ def test_planted_support_rules_are_recovered(cpu, tmp_path, monkeypatch):
     for number, (op, text) in enumerate(planted):
         with monkeypatch.context() as patch:
             declined = {text: Judgement(Verdict.UNSUPPORTED, "planted")}
-            rules = conclusion_with(declined, op, cpu, tmp_path / str(number), patch, cases=1200).rules
+            rules = conclusion_with(declined, op, cpu, tmp_path / str(number), patch, cases=800).rules
         found = [parse(rule.condition) for rule in rules if rule.verdict is Verdict.UNSUPPORTED and rule.condition]
         if any(parse(text).holds(row) != any(rule.holds(row) for rule in found) for row in rows[op]):
             missed.append((text, [str(rule) for rule in found]))

@@ -1,0 +1,139 @@
+"""A verdict never depends on packing, and a pass is proved for each case."""
+
+import itertools
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+import pytest
+from support import planted_env, runner_for
+
+from epconform.cases import generate
+from epconform.cases.pinned import PINNED, single_node
+from epconform.harness.packing import Packer
+from epconform.harness.runner import DIED_ONCE, EXPANDED, THROUGH_CASTS, TRANSFORMED
+from epconform.harness.search import Budget, Search
+from epconform.harness.trials import prepare
+from epconform.harness.workers.protocol import UNOPTIMIZED, SessionOptions
+from epconform.reports.records import Unit
+from epconform.reports.run import RunFolder
+from epconform.reports.verdicts import Verdict
+
+BACKENDS = ["cpu", "webgpu", "webgpu-nchw", "qnn-htp", "openvino"]
+MIXED = ["Add", "Div", "Pow", "Split", "Transpose", "Softmax", "MatMul", "InstanceNormalization", "MaxPool", "Conv"]
+X = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2)
+
+
+def mixed_cases(count):
+    """Mostly of each operator's most used cells, so that they do get packed."""
+    streams = [(c for n, c in enumerate(generate(op, 5)) if n % 16 == 7 or is_common(c)) for op in MIXED]
+    cases = []
+    for case in itertools.chain.from_iterable(zip(*streams, strict=False)):
+        cases.append(case)
+        if sum(len(case.datasets) for case in cases) >= count:
+            return cases
+
+
+def is_common(case):
+    return case.cell[1] == "float32" and case.cell[0] in (7, 13, 22) and len(case.graph.constants) < 2
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_500_mixed_cases_get_the_same_verdicts_packed_as_alone(name):
+    with closing(runner_for(name)) as runner:
+        trials = [prepare(case, runner.latitude) for case in mixed_cases(500)]
+        alone = [result for trial in trials for result in runner.alone(trial, UNOPTIMIZED)]
+        sizes, job = [], runner.job
+        runner.job = lambda members, *rest, **named: sizes.append(len(members)) or job(members, *rest, **named)
+        packed = Packer(runner, UNOPTIMIZED).judge(trials)
+    assert [(r.id, r.verdict) for r in packed] == [(r.id, r.verdict) for r in alone]
+    assert sum(size for size in sizes if size > 1) > len(trials) / 4
+    assert Counter(result.verdict for result in alone)[Verdict.PASS] > 150
+
+
+@pytest.mark.parametrize("name", BACKENDS[1:])
+def test_a_declined_operator_is_unsupported(name):
+    words = np.array(["a", "b"], object)
+    with closing(runner_for(name)) as runner:
+        (result,) = runner.judge(single_node("Split", 13, words, outputs=2), UNOPTIMIZED)
+    assert result.verdict is Verdict.UNSUPPORTED
+
+
+@pytest.mark.parametrize("name", ["cpu", "webgpu"])
+def test_a_node_folded_away_inside_a_pack_does_not_pass(name):
+    trials = [prepare(single_node("Add", 14, X + n, X, constants=2 if n == 5 else 0)) for n in range(8)]
+    with closing(runner_for(name)) as runner:
+        packer = Packer(runner, SessionOptions("all"))
+        reply = runner.worker.run(runner.job(trials, packer.options))
+        settled = {}
+        packer._take_passes(trials, reply, settled)
+    assert not reply.load.error
+    assert [settled[trial][0].verdict is Verdict.PASS for trial in trials] == [n != 5 for n in range(8)]
+
+
+def test_the_record_says_how_a_case_really_ran():
+    half, scale = X.astype(np.float16), np.ones(1, np.float32)
+    with closing(runner_for("cpu@1.25.0")) as runner:
+        packed = Packer(runner, UNOPTIMIZED).judge(
+            [prepare(single_node("Div", 14, half, half + n)) for n in range(1, 6)]
+        )
+        (expanded,) = runner.judge(single_node("GroupNormalization", 18, X, scale, scale, num_groups=1), UNOPTIMIZED)
+        (direct,) = runner.judge(single_node("Add", 14, X, X), UNOPTIMIZED)
+    assert {(result.verdict, result.notes) for result in packed} == {(Verdict.PASS, (THROUGH_CASTS,))}
+    assert (expanded.verdict, expanded.notes) == (Verdict.PASS, (EXPANDED,))
+    assert direct.notes == ()
+
+
+@pytest.mark.parametrize(("name", "transformed"), [("webgpu", True), ("webgpu-nchw", False), ("qnn-htp", True)])
+def test_the_record_says_whether_the_layout_transformer_fired(name, transformed):
+    with closing(runner_for(name)) as runner:
+        (result,) = runner.judge(single_node("Conv", 11, X, X, constants=1), UNOPTIMIZED)
+    assert (result.verdict, TRANSFORMED in result.notes) == (Verdict.PASS, transformed)
+
+
+def test_invalid_splits_must_be_refused_without_dying():
+    invalid = [case for case in PINNED if case.name.startswith("invalid")]
+    accepts = """
+        def load(model, create):
+            node = model.graph.node[0]
+            if node.op_type == "Split":
+                del node.attribute[:], node.input[1:]
+                model.opset_import[0].version = 13
+            return create(model)
+    """
+    for source, verdict in (("", Verdict.INCONCLUSIVE), (accepts, Verdict.WRONG)):
+        with closing(runner_for("cpu", env=planted_env(source))) as runner:
+            assert [runner.judge(case, UNOPTIMIZED)[0].verdict for case in invalid] == [verdict] * 2
+
+
+def test_a_worker_killed_from_outside_is_no_crash(tmp_path):
+    once = f"""
+        def run(session, feed, run):
+            if not os.path.exists({str(tmp_path / "killed")!r}):
+                open({str(tmp_path / "killed")!r}, "w").close()
+                os.kill(os.getpid(), 9)
+            return run(feed)
+    """
+    with closing(runner_for("cpu", env=planted_env(once))) as runner:
+        (result,) = runner.judge(single_node("Add", 14, X, X), UNOPTIMIZED)
+    assert (result.verdict, result.notes) == (Verdict.PASS, (DIED_ONCE,))
+
+
+@pytest.mark.parametrize("lifetime", ["session.__dict__", "sys.__dict__"])
+def test_a_case_that_fails_only_beside_or_after_another_is_a_finding(tmp_path, lifetime):
+    """A cache of kernels whose key leaves the permutation out."""
+    loose_cache = f"""
+        def run(session, feed, run):
+            cache, results = {lifetime}.setdefault("cache", {{}}), run(feed)
+            for at, node in enumerate(session.model.graph.node):
+                perm = attributes(node).get("perm")
+                if perm and len(perm) == 3 and cache.setdefault(3, perm) != perm and results[at].dtype == "float32":
+                    results[at] = np.flip(results[at]) + 1
+            return results
+    """
+    with closing(runner_for("cpu", env=planted_env(loose_cache))) as runner:
+        search = Search(Unit("cpu", "Transpose"), runner, RunFolder(tmp_path), 0, known=[])
+        search.explore(Budget(2400), pinned=False)
+        findings = search.conclude().findings
+    assert {finding.rule for finding in findings} == {"beside_another"}
+    assert all(finding.description.count("Transpose(") == 2 for finding in findings)
