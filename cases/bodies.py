@@ -53,7 +53,7 @@ class Block:
 
     def copy(self, value: Operand) -> Operand:
         """Now and then the value itself: an output that is also an input shares its memory."""
-        return value if self._draw.chance(0.3) else self.emit("Identity", value)
+        return value if self._draw.chance(0.08) else self.emit("Identity", value)
 
     def expression(self, first: Operand, others: Sequence[Operand]) -> Operand:
         """A value of the main dtype, made of `first` and some of `others`, which all have one shape."""
@@ -68,6 +68,6 @@ class Block:
         return value
 
 
-def declared(draw: Draw, shape: Shape) -> ValueType:
+def declared(draw: Draw, shape: Shape, exact: bool = False) -> ValueType:
     """The type of a body's value, as exporters give it: with its shape, its rank alone, or neither."""
-    return ValueType(draw.dtype, draw.pick((shape, shape, (None,) * len(shape), None)))
+    return ValueType(draw.dtype, shape if exact else draw.pick((shape, shape, (None,) * len(shape), None)))

@@ -1,5 +1,6 @@
 """A case: a model and the data sets to run it on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import blake2b
@@ -11,7 +12,7 @@ from onnx import ModelProto
 from ..reference.dtypes import NAMES, STRING, DType
 from ..reference.graph import Data, Graph
 from ..reference.schemas import Schema, schema
-from .draw import main_type
+from .draw import Choose, main_type
 from .values import ORDINARY
 
 
@@ -24,6 +25,7 @@ class Dataset(NamedTuple):
 class Recipe(NamedTuple):
     """Everything that a generated case follows from."""
 
+    build: Callable[[Choose, Schema, DType, int], "Case"]  # from choices, the next two and a seed
     schema: Schema
     dtype: DType
     choices: tuple[int, ...]
@@ -36,6 +38,7 @@ class Case:
     datasets: list[Dataset]
     name: str = ""  # pinned cases have one
     recipe: Recipe | None = None
+    label: tuple[int, str] | None = None  # the cell that it was generated for
     fixed: frozenset[str] = frozenset()  # the inputs whose content is part of the structure
     model: ModelProto | None = field(default=None, repr=False)  # a stored case runs exactly as it was stored
 
@@ -55,9 +58,9 @@ class Case:
 
     @cached_property
     def cell(self) -> tuple[int, str]:
-        """Its place in the support matrix: the first node's operator version and main dtype."""
-        if self.recipe:
-            return self.recipe.schema.version, NAMES[self.recipe.dtype]
+        """Its place in the support matrix: an operator version and a dtype, by default the first node's."""
+        if self.label:
+            return self.label
         first = self.graph.nodes[0]
         definition = schema(first.op, self.graph.opsets[first.domain], first.domain)
         main = main_type(definition)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..reference.approx import Approx, Array
-from ..reference.dtypes import FLOATS, INT64, INTEGERS, NAMES
+from ..reference.dtypes import FLOATS, INT64, INTEGERS, NAMES, STRING
 from ..reference.evaluation import Value
-from ..reference.graph import Node
+from ..reference.graph import Graph, Node
 from ..reference.latitude import precision
 from ..reference.schemas import Schema, schema
 from .case import Case, arrays_in
@@ -68,6 +68,8 @@ def _of_node(case: Case, node: Node, definition: Schema, data: dict[str, Any], r
             found |= {name: "attribute" if name in node.attributes else None} | _of_list(name, value)
         elif isinstance(value, int | float | str):
             found[name] = float(f"{value:.6g}") if isinstance(value, float) else value
+        elif isinstance(value, Graph):
+            found |= _of_body(name, value)
     if isinstance(axis := found.get("axis"), int) and rank:
         found["axis.last"] = axis % rank == rank - 1
     if "kernel_shape" in definition.attributes:
@@ -80,6 +82,11 @@ def _of_node(case: Case, node: Node, definition: Schema, data: dict[str, Any], r
             continue
         if parameter.type in ("tensor(int64)", "Tind"):
             found |= _of_list(label, array.ravel().tolist())
+        if array.dtype == STRING:
+            found[f"{label}.printable"] = "".join(array.flat).isprintable()
+        if position and array.size == 1 and array.dtype in FLOATS:  # a threshold that the data meets exactly
+            bulk = (data[other] for other in node.inputs[:position][:2] if isinstance(data.get(other), np.ndarray))
+            found[f"{label}.met"] = any(x.dtype == array.dtype and array.item() in x for x in bulk)
         if position:
             found |= {
                 f"{label}.dtype": NAMES[array.dtype],
@@ -87,6 +94,15 @@ def _of_node(case: Case, node: Node, definition: Schema, data: dict[str, Any], r
                 f"{label}.size": array.size,
             }
     return found
+
+
+def _of_body(name: str, body: Graph) -> Features:
+    makers = {output: node.op for node in body.nodes for output in node.outputs}
+    return {
+        f"{name}.returns_input": any(output in body.inputs for output in body.outputs),
+        f"{name}.returns_constant": any(output in body.constants for output in body.outputs),
+        f"{name}.first_output": makers.get(next(iter(body.outputs))),
+    }
 
 
 def _of_window(node: Node, data: dict[str, Any]) -> Features:
@@ -98,6 +114,8 @@ def _of_window(node: Node, data: dict[str, Any]) -> Features:
 
 def _of_list(name: str, items: list[Any]) -> Features:
     found: Features = {f"{name}.length": len(items)}
+    if name == "activations":
+        found |= {f"{name}.{item}": True for item in items}
     if items and not isinstance(items[0], str):
         found |= {
             f"{name}.min": min(items),

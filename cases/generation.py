@@ -116,7 +116,8 @@ def build(choose: Choose, schema: Schema, dtype: DType, seed: int) -> Case:
     draw, rng = Draw(choose, schema, dtype), np.random.Generator(np.random.SFC64(seed))
     sketch = _sketch(draw)
     reshaped = _reshaped(sketch, draw, rng) if draw.chance(0.12) else None
-    return sketch.fill(rng, Recipe(schema, dtype, tuple(draw.choices), seed), reshaped)
+    recipe = Recipe(build, schema, dtype, tuple(draw.choices), seed)
+    return sketch.fill(rng, recipe, (schema.version, NAMES[dtype]), reshaped)
 
 
 def generate(op: str, seed: int | str) -> Iterator[Case]:
@@ -145,7 +146,7 @@ def neighbours(recipes: Sequence[Recipe], rng: random.Random) -> Iterator[Case]:
     """Cases like those of `recipes`, with new values and with a few or many choices made anew."""
     every, misses = cells(recipes[0].schema.op), 0
     while misses < ATTEMPTS * 10:
-        schema, dtype, choices, _ = rng.choice(recipes)
+        rebuild, schema, dtype, choices, _ = rng.choice(recipes)
         if rng.random() < 0.4:
             schema, dtype = rng.choice([cell for cell in every if cell[0] is schema or cell[1] == dtype])
         kept, change = iter(choices), rng.choice((0.05, 0.15, 0.4, 1))
@@ -155,6 +156,6 @@ def neighbours(recipes: Sequence[Recipe], rng: random.Random) -> Iterator[Case]:
             return old if old < options and rng.random() >= change else rng.randrange(options)
 
         try:
-            yield build(choose, schema, dtype, rng.getrandbits(63))
+            yield rebuild(choose, schema, dtype, rng.getrandbits(63))
         except Reject:
             misses += 1

@@ -100,7 +100,7 @@ class Sketch:
 
         return skeleton(self) == skeleton(other)
 
-    def fill(self, rng: Generator, recipe: Recipe, reshaped: "Sketch | None" = None) -> Case:
+    def fill(self, rng: Generator, recipe: Recipe, label: tuple[int, str], reshaped: "Sketch | None" = None) -> Case:
         """Gives it values. With `reshaped`, dimensions are symbolic and every other data set has its shapes."""
         constant_kind, kinds = self._kinds(rng)
         sources = [self, reshaped or self]
@@ -116,7 +116,7 @@ class Sketch:
         types = {name: _declared([source.inputs[name] for source in sources]) for name in fed}
         graph = Graph(self.nodes, types, dict.fromkeys(self.outputs), constants, self.opsets)
         fixed = frozenset(name for name, item in self.inputs.items() if item.content is not None)
-        return Case(graph, datasets, recipe=recipe, fixed=fixed)
+        return Case(graph, datasets, recipe=recipe, label=label, fixed=fixed)
 
     def _kinds(self, rng: Generator) -> tuple[str, list[str]]:
         """The kind of the constants' values, and of each data set's."""

@@ -11,6 +11,7 @@ _DECLINED = re.compile(
     r"|official released onnx opset|Unsupported model IR version|is not currently registered or supported"
     r"|No Op registered for|is deprecated in domain_version|is not a registered function/op"
     r"|Type Error: Type '.*' of input parameter .* is invalid|Invalid tensor data type"
+    r"|Failed to construct locale"  # the machine lacks it: no fault of the provider's
     # A node without a name is from a function body, which stands in where there is no kernel.
     r"|Node \(\) Op \(\w+\) \[\w+InferenceError|bound to different types .* in node \(\)"
 )

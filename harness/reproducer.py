@@ -11,13 +11,14 @@ from onnx import numpy_helper
 from ..cases.case import arrays_in
 from ..reference.approx import Approx, Array, Invalid
 from ..reference.dtypes import CODES, NAMES, STRING
+from ..reference.evaluation import as_data
 from ..reference.graph import Graph
 from ..reports.records import Finding
 from ..reports.terminal import backend_line, headline
 from .backends.backend import CPU
 from .judge import tolerance
 from .runner import Runner
-from .storage import as_data, complete_model, save_case
+from .storage import complete_model, save_case
 from .trials import Result
 from .workers.child import LEVELS
 from .workers.protocol import SessionOptions, is_raw

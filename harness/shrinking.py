@@ -13,7 +13,7 @@ from hypothesis.errors import HypothesisException
 
 from ..cases.case import Case, Dataset, Recipe, arrays_in
 from ..cases.draw import Reject
-from ..cases.generation import QUIET, build
+from ..cases.generation import QUIET
 from ..reference.approx import Approx, Array
 from ..reference.dtypes import FLOATS, INTEGERS
 from .trials import Result
@@ -87,7 +87,9 @@ class _Shrinker:
 
     @staticmethod
     def _rebuilt(recipe: Recipe, data: st.DataObject) -> Case:
-        return build(lambda options: data.draw(st.integers(0, options - 1)), recipe.schema, recipe.dtype, recipe.seed)
+        return recipe.build(
+            lambda options: data.draw(st.integers(0, options - 1)), recipe.schema, recipe.dtype, recipe.seed
+        )
 
     def values(self) -> None:
         index = self.best.index

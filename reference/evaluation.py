@@ -78,6 +78,14 @@ def as_value(data: Data) -> Value:
     return None if data is None else Approx.of(data)
 
 
+def as_data(value: Value) -> Data:
+    """The true values, rounded to their type."""
+    if isinstance(value, list):
+        return [np.asarray(as_data(item)) for item in value]
+    with np.errstate(all="ignore"):
+        return None if value is None else value.value.astype(value.dtype)
+
+
 def _run(graph: Graph, scope: dict[str, Value], opsets: Mapping[str, int]) -> list[Value]:
     for name, array in graph.constants.items():
         scope[name] = Approx.of(array)

@@ -16,10 +16,11 @@ from epconform.cases.generation import cells
 from epconform.cases.models import from_model
 from epconform.harness.judge import compare
 from epconform.harness.reproducer import describe
-from epconform.harness.storage import as_data, complete_model
+from epconform.harness.storage import complete_model
 from epconform.harness.trials import Result, prepare
 from epconform.reference import Approx
 from epconform.reference.dtypes import BY_CODE, FLOAT32, NAMES
+from epconform.reference.evaluation import as_data
 from epconform.reference.schemas import versions
 from epconform.reports.verdicts import Verdict
 

@@ -13,7 +13,7 @@ from onnx.backend.test.case.node import collect_testcases
 from epconform.cases import STRATEGIES
 from epconform.cases.models import from_model
 from epconform.harness.judge import compare
-from epconform.reference import Approx, Undefined, evaluate
+from epconform.reference import Approx, NotCovered, Undefined, evaluate
 from epconform.reference.dtypes import FLOATS
 
 
@@ -51,6 +51,8 @@ def disagreement(test):
             expected = evaluate(graph, dict(zip(graph.inputs, map(as_data, inputs), strict=True)))
         except Undefined as undefined:
             return f"the reference calls it undefined: {undefined}"
+        except NotCovered as reason:
+            return str(reason)
         with np.errstate(all="ignore"):
             judgement = compare(with_tolerance(expected, test), [as_data(output) for output in outputs])
         if judgement.verdict.failed:
