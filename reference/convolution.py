@@ -1,7 +1,7 @@
 """Convolutions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -46,10 +46,11 @@ def conv(
     return _convolved(x, w, bias, layout, group, terms=math.prod(w.shape[1:]))
 
 
-def _convolved(x: Approx, w: Approx, bias: Approx | None, layout: list[Slide], group: int, terms: int) -> Approx:
-    batch, maps, depth, taps = x.shape[0], w.shape[0], math.prod(w.shape[1:]), tap_indices(*layout)
+def convolver(layout: list[Slide], group: int) -> Callable[[Array, Array], Array]:
+    taps = tap_indices(*layout)
 
     def convolve(data: Array, weights: Array) -> Array:
+        batch, maps, depth = len(data), len(weights), math.prod(weights.shape[1:])
         padded, filters = with_padding(data, len(layout)), weights.reshape(group, maps // group, depth)
 
         def piece(part: slice) -> Array:
@@ -59,7 +60,11 @@ def _convolved(x: Approx, w: Approx, bias: Approx | None, layout: list[Slide], g
         y = in_pieces(piece, taps.shape[1], batch * group * depth)
         return as_image(y.reshape(batch, maps, taps.shape[1]), layout)
 
-    y = bilinear(convolve, x, w, terms)
+    return convolve
+
+
+def _convolved(x: Approx, w: Approx, bias: Approx | None, layout: list[Slide], group: int, terms: int) -> Approx:
+    y = bilinear(convolver(layout, group), x, w, terms)
     if bias is not None:
         y = y + along_channels(bias, y).as_term(terms)
     # Whether padding is multiplied by an infinite weight or skipped is the provider's choice.
