@@ -45,12 +45,11 @@ def conv(draw: Draw) -> NodeSpec:
 @instances("ConvTranspose")
 def conv_transpose(draw: Draw) -> NodeSpec:
     shape = image_shape(draw, most=512, ranks=(3, 3, 3, 4, 4, 4, 4, 4, 4, 4, 4, 5))
-    sizes, ones = shape[2:], [1] * len(shape[2:])
+    sizes = shape[2:]
     lay_out = partial(transposed_layout, sizes, draw.version)
     attributes = window_attributes(draw, sizes, lay_out)
     if draw.chance(0.35):
-        steps = zip(attributes.get("strides", ones), attributes.get("dilations", ones), strict=True)
-        attributes["output_padding"] = [draw.integer(0, max(step) - 1) for step in steps]
+        attributes["output_padding"] = [draw.integer(0, s - 1) for s in attributes.get("strides", [1] * len(sizes))]
     try:
         if draw.chance(0.2):
             attributes["output_shape"] = [slide.count - draw.pick((0, 0, 1, 2, -1)) for slide in lay_out(**attributes)]

@@ -87,6 +87,8 @@ def transposed_layout(
         stride, dilation = strides[axis] if strides else 1, dilations[axis] if dilations else 1
         before, after = (pads[axis], pads[axis + rank]) if pads else (0, 0)
         full = stride * (size - 1) + (output_padding[axis] if output_padding else 0) + (kernel - 1) * dilation + 1
+        if output_padding and output_padding[axis] >= stride:
+            raise Undefined('output_padding must be less than the "stride/dilation", which may mean both')
         if output_shape or auto_pad.startswith("SAME"):
             total = full - (output_shape[axis - rank] if output_shape else size * stride)
             if not output_shape and output_padding and output_padding[axis]:
