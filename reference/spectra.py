@@ -21,10 +21,11 @@ def _transform(x: Approx, axis: int, length: int, inverse: int = 0, onesided: in
     y = ((np.fft.fft, np.fft.rfft), (np.fft.ifft, np.fft.irfft))[inverse][onesided](signal, length, axis)
     value = y[..., None] if halved else np.stack([y.real, y.imag], -1)
     # Fast algorithms mix all samples into every bin, so each bin has the error of the whole sum: a rounding
-    # for each term, and that of factors whose angles grow with the length.
+    # for each term, and that of factors whose angles grow with the length and are held in float32 at least.
     limit, over = precision(x.dtype), (axis, -1)
     magnitude = np.abs(x.value).sum(over, keepdims=True) * (2 if halved else 1)
-    factor = function_error("cos", x.dtype, np.ones(1), np.ones(1)) + (2 * length + 8) * limit.unit
+    angles = 8 * length * min(limit.unit, 2**-24)
+    factor = function_error("cos", x.dtype, np.ones(1), np.ones(1)) + (length + 8) * limit.unit + angles
     error = factor * magnitude + 2 * x.bound.sum(over, keepdims=True) + 4 * length * limit.tiny
     result = Approx(value, x.dtype, error / (length if inverse else 1) + limit.tiny)
     return result.open_where(~(magnitude * 4 * length < limit.largest) if length > 1 else ~(magnitude < limit.largest))
