@@ -19,6 +19,8 @@ def dft(draw: Draw) -> NodeSpec:
         raise Reject
     by_default = axis == (1 if draw.version < 20 else len(shape) - 2) and draw.chance()
     length = draw.option(draw.size(65), max(shape[axis] + draw.integer(-1, 2), 1), None)
+    if length and inverse and onesided:
+        length = max(length, 2 * shape[axis] - draw.integer(1, 2))
     named = None if by_default else axis - len(shape) * draw.chance(0.35)
     return node(tensor(shape), dft_length=length, axis=named, inverse=inverse, onesided=onesided)
 

@@ -16,7 +16,9 @@ def _transform(x: Approx, axis: int, length: int, inverse: int = 0, onesided: in
     if length < 1 or x.shape[axis] < 1 or (onesided and x.shape[-1] != 1 + inverse):
         raise Undefined("no samples, or a one-sided transform of the wrong kind of input")
     halved = inverse and onesided
-    x = x[*(np.s_[:],) * axis, : length // 2 + 1 if halved else length]
+    if halved and x.shape[axis] > length // 2 + 1:
+        raise Undefined("the text does not say what becomes of bins beyond half the length")
+    x = x[*(np.s_[:],) * axis, :length]
     signal = x.value[..., 0] + 1j * x.value[..., 1] if x.shape[-1] == 2 else x.value[..., 0]
     y = ((np.fft.fft, np.fft.rfft), (np.fft.ifft, np.fft.irfft))[inverse][onesided](signal, length, axis)
     value = y[..., None] if halved else np.stack([y.real, y.imag], -1)
