@@ -53,7 +53,8 @@ class _Progress:
         self._cases += attached.get("cases", 0)
         self._new += attached.get("new", 0)
         if report.failed and not attached.keys() & {"cases", "error"}:
-            self.own_faults.append(f"{report.nodeid}: {report.longreprtext}")
+            crash = getattr(report.longrepr, "reprcrash", report.longreprtext)
+            self.own_faults.append(f"{report.nodeid}: {' '.join(str(crash).split())}")
         status = f"{report.nodeid.partition('[')[2][:-1]}: {self._cases:,} cases, {self._new} new findings"
         self._bar.update(self._task, description=status, advance=report.when == "teardown")
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from ..reports.comparison import Side
 from ..reports.records import Finding, Trace
 from ..reports.verdicts import Verdict, severity
 from .baseline import Reproducer
@@ -23,12 +24,14 @@ class Lineage:
     def __init__(self) -> None:
         self._failing: dict[Result, Reproducer] = {}
         self._causes: dict[str, list[Result]] = {}
+        self._earlier: set[str] = set()  # ids that only an heir may have
         self.retried: dict[str, list[Verdict]] = {}
         self.traces: dict[str, Trace] = {}
 
     def retry(self, reproducer: Reproducer, trial: Trial, runner: Runner) -> Result:
         """The worst that an earlier finding's case does now."""
         tries = self.retried[reproducer.case_id] = []
+        self._earlier.add(reproducer.id)
         while True:
             worst = _worst(runner.alone(trial, reproducer.options))
             tries.append(worst.verdict)
@@ -41,7 +44,7 @@ class Lineage:
         """A finding keeps the id of an earlier one whose reproducer still fails and meets its rule."""
         inherited = [self._failing.pop(result) for result in cause.results if result in self._failing]
         name = inherited[0].id if inherited else finding.id
-        while name in self.traces or (not inherited and any(name == r.id for r in self._failing.values())):
+        while name in self.traces or (not inherited and name in self._earlier):
             name += "x"
         self._causes[name] = [smallest, *cause.results]
         self.traces[name] = Trace(
@@ -53,6 +56,16 @@ class Lineage:
         return replace(
             finding, id=name, case=f"findings/{name}", picture=picture_of(smallest), graph=graph_of(smallest)
         )
+
+    def confirm_regression(self, name: str, baseline: Side, runner: Runner, options: SessionOptions) -> None:
+        """A case that passed in the baseline must fail each time, on a fresh worker, or it may just be flaky."""
+
+        def repeats(result: Result) -> bool:
+            runner.close()
+            return all(runner.alone(result.trial, options)[result.index].verdict.failed for _ in range(TRIES - 1))
+
+        passed = [result for result in self._causes[name] if Verdict.PASS in baseline.verdicts(result.id)]
+        self.traces[name].wavers = bool(passed) and not any(map(repeats, passed[:TRIES]))
 
     def replay_on_release(
         self, names: Sequence[str], release: Callable[[], Runner | None], options: SessionOptions

@@ -62,7 +62,7 @@ def make_plan(settings: Settings, remote: bool = False) -> tuple[Plan, dict[str,
     index, shards = settings.shard or (1, 1)
     units = [Unit(backend.name, op, suite) for backend in chosen for op, suite in searches][index - 1 :: shards]
     pasts = {unit: Past() for unit in units}
-    if support := settings.support or getattr(config, "support", None):
+    if support := settings.support or config.support:
         load_supported(support, pasts)
     baseline = settings.baseline and load_baseline(settings.baseline, [backend.name for backend in chosen], pasts)
     runners, not_run = (

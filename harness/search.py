@@ -134,7 +134,10 @@ class Search:
         changes = []
         if self._baseline:
             now = Side.read(self.run, self.unit, conclusion)
-            untried = [change.id for change in compare(self.unit, self._baseline, now) if change.kind == "new"]
+            kinds = {change.id: change.kind for change in compare(self.unit, self._baseline, now) if change.id}
+            for name in (name for name, kind in kinds.items() if kind == "regressed"):
+                self.lineage.confirm_regression(name, self._baseline, self.runner, self.suite.options)
+            untried = [name for name, kind in kinds.items() if kind == "new"]
             self.lineage.replay_on_release(untried, release, self.suite.options)
             changes = compare(self.unit, self._baseline, now)
         if self._lost and all(change.kind != "support_lost" for change in changes):

@@ -12,7 +12,7 @@ from .records import Change, Conclusion, Finding, Kind, Trace, Unit, Witness
 from .run import RunFolder
 from .verdicts import BY_LETTER, FAILURES, LETTERS, Verdict
 
-ID = np.dtype(">u8")
+ID = np.dtype("<u8")
 PASS, UNSUPPORTED = Verdict.PASS, Verdict.UNSUPPORTED
 
 
@@ -68,17 +68,19 @@ def compare(unit: Unit, old: Side, new: Side) -> list[Change]:
 def support_change(unit: Unit, before: Verdict, cases: int, witnesses: list[Witness], rules: list[str]) -> Change:
     """`cases` went from `before` to the other of pass and unsupported; `witnesses` are some of them."""
     lost = before is PASS
-    return Change(
-        kind="support_lost" if lost else "support_gained",
-        backend=unit.backend,
-        op=unit.op,
-        suite=unit.suite,
+    return _about(
+        unit,
+        "support_lost" if lost else "support_gained",
         before=before,
         verdict=UNSUPPORTED if lost else PASS,
         rule=" or ".join(f"({rule})" if len(rules) > 1 else rule for rule in rules),
         cells=sorted({(witness.version, witness.dtype) for witness in witnesses}),
         evidence=f"{_cases(cases)} went from {before} to {UNSUPPORTED if lost else PASS}",
     )
+
+
+def _about(unit: Unit, kind: Kind, **details: Any) -> Change:
+    return Change(kind=kind, backend=unit.backend, op=unit.op, suite=unit.suite, **details)
 
 
 def _cases(count: int) -> str:
@@ -146,7 +148,7 @@ class _Comparison:
         trace = self.new.trace(finding)
         before, replayed = self.old.verdicts(trace.cases), trace.earlier.get(self.old.build)
         tries = [verdict for earlier in same for verdict in self.new.conclusion.retried.get(earlier.case_id, ())]
-        if finding.flaky or (PASS in tries and not FAILURES.isdisjoint(tries)):
+        if finding.flaky or trace.wavers or (PASS in tries and not FAILURES.isdisjoint(tries)):
             return "flaky", same[0].verdict if same else None, "it does not fail every time"
         if PASS in before:
             return "regressed", PASS, f"{_cases(before.count(PASS))} of it passed before"
@@ -159,11 +161,9 @@ class _Comparison:
         return "new", next(iter(before), None), f"it was {before[0]}" if before else "the old run never tried it"
 
     def _change(self, kind: Kind, finding: Finding, before: Verdict | None, now: Verdict | None, why: str) -> Change:
-        return Change(
-            kind=kind,
-            backend=self.unit.backend,
-            op=self.unit.op,
-            suite=self.unit.suite,
+        return _about(
+            self.unit,
+            kind,
             id=finding.id,
             before=before,
             verdict=now,
@@ -175,12 +175,10 @@ class _Comparison:
 
     def _regressions_without_finding(self) -> Iterator[Change]:
         """A search that was cut short has no findings, and a finding keeps only a sample of its cases."""
-        unit = self.unit
         for verdict in Verdict:
             if verdict.failed and (count := self._went(PASS, verdict)):
                 why = f"{_cases(count)} passed before"
-                named = {"backend": unit.backend, "op": unit.op, "suite": unit.suite, "evidence": why}
-                yield Change(kind="regressed", before=PASS, verdict=verdict, **named)  # pyright: ignore
+                yield _about(self.unit, "regressed", before=PASS, verdict=verdict, evidence=why)
 
     def _support(self, before: Verdict, taking: Side, declining: Side) -> Iterator[Change]:
         if count := self._went(before, UNSUPPORTED if before is PASS else PASS):

@@ -173,6 +173,7 @@ class Trace(Struct, kw_only=True):
     symptom: str = ""
     phrase: str = ""  # a part of the message that all of those cases share
     features: dict[str, Feature] = {}  # of the minimal case
+    wavers: bool = False  # its cases that passed in the baseline do not fail every time
     earlier: dict[str, Verdict] = {}  # by its build: what the baseline's release made of these cases
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from .changes import Changes, between, collect, recorded
 from .known import KnownIssue
 from .nights import Night, night_of, paired
-from .records import FORMAT, BackendInfo, Baseline, Finding, Point, Rule, Unit
+from .records import FORMAT, OPS, BackendInfo, Baseline, Change, Finding, Point, Rule, Unit
 from .run import RunFolder, UnitResult, write_json
 from .verdicts import Verdict
 
@@ -45,6 +45,14 @@ class Entry(Struct, kw_only=True):
     notes: dict[str, int]
     faults: dict[str, int]
 
+    @property
+    def failures(self) -> int:
+        return sum(count for verdict, count in self.verdicts.items() if verdict.failed)
+
+
+def label(search: Entry | Change | Unit) -> str:
+    return search.op if search.suite == OPS else f"{search.op} in {search.suite}"
+
 
 class Summary(Struct, kw_only=True):
     format: int = FORMAT
@@ -61,6 +69,12 @@ class Summary(Struct, kw_only=True):
     trend: list[Point]
     matrix: list[Entry]
 
+    def rows(self) -> dict[str, list[Entry | None]]:
+        """The matrix, with a column for each backend."""
+        entries = {(label(entry), entry.backend): entry for entry in self.matrix}
+        names = dict.fromkeys(map(label, sorted(self.matrix, key=lambda e: (e.suite != OPS, e.suite, e.op))))
+        return {name: [entries.get((name, backend.name)) for backend in self.backends] for name in names}
+
     @property
     def news(self) -> list[Finding]:
         """The findings that neither a known issue nor the baseline accounts for."""
@@ -71,7 +85,7 @@ class Summary(Struct, kw_only=True):
     @property
     def unexamined(self) -> int:
         """The failing cases of searches that were cut short, and so have no findings."""
-        return sum(n for entry in self.matrix if not entry.finished for v, n in entry.verdicts.items() if v.failed)
+        return sum(entry.failures for entry in self.matrix if not entry.finished)
 
     @property
     def anything_new(self) -> bool:

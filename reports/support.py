@@ -9,8 +9,8 @@ from .errors import BadInput
 from .nights import Night, without_version
 from .records import FORMAT, Unit
 from .run import decode_versioned, write_json
+from .summary import label
 from .verdicts import Verdict
-from .wording import label
 
 
 class Supported(Struct):

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from .changes import KINDS, Changes
 from .records import Change, Finding
-from .summary import Entry, Summary
+from .summary import Entry, Summary, label
 from .verdicts import Verdict
 from .wording import (
     TITLES,
@@ -20,7 +20,7 @@ from .wording import (
     difference_line,
     elsewhere_line,
     headline,
-    label,
+    moment,
     optimizer_line,
     rule_line,
     shown,
@@ -48,9 +48,8 @@ def show(summary: Summary, run: Path, out: Console, rules: bool = False) -> None
         out.print(Text.assemble((plain(backend.name), "bold"), ": ", plain(backend_line(backend))))
     for name, reason in summary.not_run.items():
         out.print(plain(f"{name}: not run: {reason}"), style="dim")
-    names = [backend.name for backend in summary.backends]
-    for start in range(0, len(names), BACKENDS_ACROSS):
-        out.print(_matrix(summary, names[start : start + BACKENDS_ACROSS]), soft_wrap=False)
+    for start in range(0, len(summary.backends), BACKENDS_ACROSS):
+        out.print(_matrix(summary, slice(start, start + BACKENDS_ACROSS)), soft_wrap=False)
     if rules:
         lines = [
             f"rule   {label(entry)} on {entry.backend}: {rule_line(rule)}"
@@ -70,7 +69,9 @@ def show(summary: Summary, run: Path, out: Console, rules: bool = False) -> None
 
 
 def show_changes(changes: Changes, out: Console) -> None:
-    out.print(plain(f"Since {changes.baseline}:") if changes.baseline else "Against the support file:", style="bold")
+    out.print(
+        plain(f"Since {moment(changes.baseline)}:") if changes.baseline else "Against the support file:", style="bold"
+    )
     for difference in changes.environment:
         out.print(plain(f"  {difference_line(difference)}"))
     for kind in KINDS:
@@ -90,11 +91,11 @@ def closing_line(summary: Summary, run: Path) -> str:
     return f"{totals_line(summary)} Saved in {shown(run)}"
 
 
-def _matrix(summary: Summary, backends: list[str]) -> Table:
-    table = Table("operator", *(Column(Text(plain(name))) for name in backends), box=box.SIMPLE_HEAD, show_edge=False)
-    entries = {(label(entry), entry.backend): entry for entry in summary.matrix}
-    for name in dict.fromkeys(name for name, _ in entries):
-        table.add_row(Text(plain(name)), *(_cell(entries.get((name, backend))) for backend in backends))
+def _matrix(summary: Summary, columns: slice) -> Table:
+    heads = (Column(Text(plain(backend.name))) for backend in summary.backends[columns])
+    table = Table("operator", *heads, box=box.SIMPLE_HEAD, show_edge=False)
+    for name, entries in summary.rows().items():
+        table.add_row(Text(plain(name)), *map(_cell, entries[columns]))
     return table
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from .changes import Difference
 from .conditions import ALWAYS
 from .nights import own_name
-from .records import OPS, BackendInfo, Change, Finding, Kind, Rule, Unit
-from .summary import Entry, Summary
+from .records import BackendInfo, Change, Finding, Kind, Rule
+from .summary import Summary, label
 
 TITLES: dict[Kind, str] = {
     "regressed": "Regressed",
@@ -31,10 +31,6 @@ def backend_line(backend: BackendInfo) -> str:
     parts += [backend.device + (f" ({backend.emulation})" if backend.emulation else "")]
     parts += [f"latitude: {backend.latitude}"] if backend.latitude else []
     return "; ".join([*parts, *backend.remarks])
-
-
-def label(search: Entry | Change | Unit) -> str:
-    return search.op if search.suite == OPS else f"{search.op} in {search.suite}"
 
 
 def when(condition: str | None) -> str:
@@ -115,6 +111,11 @@ def totals_line(summary: Summary) -> str:
         f"{totals.cases:,} cases on {totals.graphs:,} graphs in {totals.seconds:.1f} s of search, seed {summary.seed}. "
         f"Findings: {news} new, {f'{before} unchanged or flaky, ' if before else ''}{known} known."
     )
+
+
+def moment(started: str) -> str:
+    """A run's time, which is stored in UTC, to the minute."""
+    return f"{started[:16].replace('T', ' ')} UTC"
 
 
 def shown(path: Path) -> Path:
