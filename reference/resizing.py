@@ -86,18 +86,20 @@ def _filtered(
     y, passes = as_float(x), 0
     # On an axis that stays as it is, a provider may still multiply a neighbouring infinity by 0.
     tame = bool((np.abs(y.value) < precision(y.dtype).largest / 4).all())
-    for at, axis in enumerate(axes):
+    for at, axis in reversed(list(enumerate(axes))):
         places, doubt = axis.places(transformation)
         stretch = max(1, axis.size / axis.width) if antialias else 1
         if axis.keeps(places) and stretch == 1 and (tame or axis.size == 1):
             continue
         taps = taps_at(places[None], doubt[None], kind, y.dtype, stretch)
-        if x.dtype != FLOAT32 and y.dtype.itemsize > 4:  # scales are float32, so weights may be too
+        if y.dtype.itemsize > 4:  # scales are float32, so weights may be too
             taps = taps._replace(slack=taps_at(places[None], doubt[None], kind, FLOAT32, stretch).slack)
         if exclude_outside:
             taps = taps.zero_outside(axis.size)
         y = _resampled(y, at, (taps.normalized() if exclude_outside or stretch > 1 else taps).clamped(axis.size))
         passes += 1
+        if x.dtype in INTEGERS:  # an overshoot may saturate after each axis
+            y = y.open_where(np.isinf(back_to(x.dtype, y).bound))
     return back_to(x.dtype, y, max(passes, 1))
 
 
