@@ -13,7 +13,7 @@ from ..cases.case import Case, Dataset, arrays_in
 from ..cases.models import from_model
 from ..cases.values import ORDINARY
 from ..reference.approx import Approx
-from ..reference.evaluation import Value
+from ..reference.evaluation import as_data
 from ..reference.graph import Data, Graph, ValueType
 from ..reports.errors import BadInput
 from ..reports.run import decode
@@ -44,13 +44,6 @@ def complete_model(trial: Trial) -> ModelProto:
     model = onnx.shape_inference.infer_shapes(model)
     del model.graph.value_info[:]
     return model
-
-
-def as_data(value: Value) -> Data:
-    """The reference's values, rounded to their type."""
-    with np.errstate(all="ignore"):
-        arrays = [tensor.value.astype(tensor.dtype) for tensor in arrays_in(value)]
-    return arrays[0] if isinstance(value, Approx) else None if value is None else arrays
 
 
 def save_case(folder: Path, trial: Trial, options: SessionOptions) -> None:

@@ -1,9 +1,11 @@
 """The unoptimized CPU provider, as the measure for what neither the reference nor stored outputs cover."""
 
+from collections.abc import Iterable
+
 from ..cases.case import Case
 from ..reference.approx import Undefined
 from ..reference.evaluation import NotCovered
-from ..reference.graph import Data
+from ..reference.graph import Data, Graph, Node
 from ..reference.latitude import Latitude
 from .backends.backend import CPU
 from .backends.catalog import BUILT_IN
@@ -41,11 +43,14 @@ class Yardstick:
         try:
             return prepare(case, latitude)
         except NotCovered as reason:
-            expected = [self._expected(case, index, latitude) for index in range(len(case.datasets))]
-            return Trial(case, expected, (f"{BY_CPU}: {reason}",))
+            return self.against_cpu(case, latitude, str(reason))
+
+    def against_cpu(self, case: Case, latitude: Latitude, reason: str) -> Trial:
+        expected = [self._expected(case, index, latitude) for index in range(len(case.datasets))]
+        return Trial(case, expected, (f"{BY_CPU}: {reason}",))
 
     def _expected(self, case: Case, index: int, latitude: Latitude) -> Expected:
-        if RANDOM.intersection(case.ops):
+        if is_random(case.graph.nodes):
             return Undefined("the result is random")
         try:
             return [tolerated(data, latitude) for data in self.outputs(case, index)]
@@ -59,6 +64,16 @@ class Yardstick:
     def close(self) -> None:
         if self._runner:
             self._runner.close()
+
+
+def is_random(nodes: Iterable[Node]) -> bool:
+    """A Dropout counts only if it can be told to train."""
+    return any(
+        node.op in RANDOM
+        or (node.op == "Dropout" and any(node.inputs[2:]))
+        or any(is_random(body.nodes) for body in node.attributes.values() if isinstance(body, Graph))
+        for node in nodes
+    )
 
 
 def by_cpu(trial: Trial) -> bool:
