@@ -5,14 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import onnx
 from onnx import ModelProto, numpy_helper
 
-from ..cases.case import Case, Dataset, arrays_in
+from ..cases.case import Case, Dataset
 from ..cases.models import from_model
 from ..cases.values import ORDINARY
-from ..reference.approx import Approx
 from ..reference.evaluation import as_data
 from ..reference.graph import Data, Graph, ValueType
 from ..reports.errors import BadInput

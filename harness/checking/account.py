@@ -106,7 +106,9 @@ def _rule(rows: list[Row], passing: list[Row]) -> Rule:
             found = cover(_features(rows), others)
             condition, exceptions = str(found), sum(map(found.holds, others))
     reason = "" if first.verdict.failed else first.judgement.message
-    return Rule(verdict=first.verdict, condition=condition, hits=len(rows), sampled=len(rows) + exceptions, reason=reason)
+    return Rule(
+        verdict=first.verdict, condition=condition, hits=len(rows), sampled=len(rows) + exceptions, reason=reason
+    )
 
 
 def _features(rows: list[Row]) -> list[Features]:

@@ -17,8 +17,15 @@ from ...reference.approx import Array
 from ...reference.dtypes import BY_CODE
 from ...reference.graph import Data, Graph, ValueType
 from ...reports.errors import BadInput
-from ..model_files import checked_graph, external_extent, load_external_data, one_line, read_model, subgraphs
-from ..model_files import tensors_within
+from ..model_files import (
+    checked_graph,
+    external_extent,
+    load_external_data,
+    one_line,
+    read_model,
+    subgraphs,
+    tensors_within,
+)
 from ..sample_inputs import input_shapes, sample_inputs
 from ..storage import data_folders, model_file
 from ..tensor_files import check_inputs, read_files

@@ -96,7 +96,9 @@ def part_of(
     constants = {n: array for n in read if n in constant and isinstance(array := values.get(n), np.ndarray)}
     domains = {"", *(node.domain for node in every_node(step.proto for step in steps))}
     used = {domain: version for domain, version in opsets.items() if domain in domains}
-    whole = Case(Graph([], {n: types[n] for n in read if n in types} if types else {}, {}, constants, used), [Dataset({})])
+    whole = Case(
+        Graph([], {n: types[n] for n in read if n in types} if types else {}, {}, constants, used), [Dataset({})]
+    )
     case = subcase(whole, [step.node for step in steps], [values], wanted)
     return Part(steps, replace(case, label=_cell(steps[0].node, values, opsets)))
 

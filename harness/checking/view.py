@@ -48,7 +48,8 @@ def lines(account: Account) -> Iterator[str]:
     if account.partitioning:
         places = Counter(row.provider for row in rows)
         taken, gone = places.pop(provider, 0), places.pop(None, 0)
-        yield f"  Of {len(rows):,} nodes, it takes {taken:,}; {places.total():,} fall back; {gone:,} are folded or fused."
+        left = places.total()
+        yield f"  Of {len(rows):,} nodes, it takes {taken:,}; {left:,} fall back; {gone:,} are folded or fused."
         yield from _partitions(account.partitioning, provider)
     else:
         yield "  Unknown, since the whole model did not run. What follows is about each node alone."

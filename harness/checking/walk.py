@@ -213,7 +213,8 @@ def _output_types(node: NodeProto, arrays: dict[str, np.ndarray], opset: int) ->
     types = {name: type_proto(ValueType(array.dtype, array.shape)) for name, array in arrays.items()}
     content = {name: numpy_helper.from_array(array) for name, array in arrays.items() if array.size <= SMALL}
     try:
-        inferred = shape_inference.infer_node_outputs(defs.get_schema(node.op_type, opset, node.domain), node, types, content)
+        definition = defs.get_schema(node.op_type, opset, node.domain)
+        inferred = shape_inference.infer_node_outputs(definition, node, types, content)
     except Exception:  # ONNX raises many kinds, and every one means that it cannot tell
         return []
     return [found for proto in inferred.values() if (found := read_type(proto))]

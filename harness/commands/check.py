@@ -66,7 +66,9 @@ def command(
         print_json([row for account, _ in checks for row in view.as_rows(account)])
     if any(account.failed for account, _ in checks):
         return 1
-    verdicts = {verdict for account, _ in checks for verdict in (account.model.verdict, *(r.verdict for r in account.rows))}
+    verdicts = {
+        verdict for account, _ in checks for verdict in (account.model.verdict, *(r.verdict for r in account.rows))
+    }
     if verdicts == {Verdict.INCONCLUSIVE}:
         raise BadInput("nothing of this model could be judged")
     return 0
