@@ -22,10 +22,13 @@ class Dataset(NamedTuple):
     stored_outputs: list[Data] | None = None
 
 
+Build = Callable[[Choose, Schema, DType, int], "Case"]  # the last is a seed for the values
+
+
 class Recipe(NamedTuple):
     """Everything that a generated case follows from."""
 
-    build: Callable[[Choose, Schema, DType, int], "Case"]  # from choices, the next two and a seed
+    build: Build
     schema: Schema
     dtype: DType
     choices: tuple[int, ...]

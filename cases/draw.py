@@ -31,7 +31,7 @@ class Draw:
     """
 
     def __init__(self, choose: Choose, schema: Schema, dtype: DType, given: Shape | None = None) -> None:
-        self._choose, self._given = choose, given
+        self.choose, self._given = choose, given
         self.schema, self.version, self.dtype = schema, schema.version, dtype
         self.dtypes: dict[str, DType] = {main_type(schema): dtype}
         self.choices: list[int] = []
@@ -51,7 +51,7 @@ class Draw:
             if not options:
                 raise Reject
             return options[0]
-        choice = self._choose(len(options))
+        choice = self.choose(len(options))
         self.choices.append(choice)
         return options[choice]
 
@@ -94,7 +94,7 @@ class Draw:
         """A shape of at most `most` elements, now and then with an axis of length 0."""
         if (given := self._given) is not None:
             self._given = None
-            if not min_rank <= len(given) <= max_rank or (0 in given and not empty):
+            if not min_rank <= len(given) <= max_rank or (0 in given and not empty) or math.prod(given) > most:
                 raise Reject
             return given
         ranks = range(min_rank, max_rank + 1)

@@ -1,9 +1,11 @@
 """The named features of a case, over which rules and known issues are written. docs/conditions.md lists them."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from onnx.defs import SchemaError
 
 from ..reference.approx import Approx, Array
 from ..reference.dtypes import FLOATS, INT64, INTEGERS, NAMES, STRING
@@ -12,6 +14,7 @@ from ..reference.graph import Graph, Node
 from ..reference.latitude import precision
 from ..reference.schemas import Schema, schema
 from .case import Case, arrays_in
+from .generation import build
 
 Features = dict[str, Any]
 
@@ -38,6 +41,8 @@ def features(case: Case, index: int, expected: list[Value] | None) -> Features:
         named = _of_node(case, node, schema(node.op, graph.opsets[node.domain], node.domain), data, len(shape))
         found |= {f"attribute.{name}" if name in found else name: value for name, value in named.items()}
     found |= _of_values(arrays, results)
+    if len(graph.nodes) > 1 or (case.recipe and case.recipe.build is not build):
+        found |= _of_graph(case, data)
     return found | {
         "batch": shape[0] if shape else None,
         "channels": shape[1] if len(shape) > 1 else None,
@@ -52,12 +57,26 @@ def features(case: Case, index: int, expected: list[Value] | None) -> Features:
         "result_size": results[0].size if results else None,
         "result_dtype": NAMES[results[0].dtype] if results else None,
         "opset": graph.opsets.get(""),
+        "nodes": len(graph.nodes),
         "beside_another": any(name.startswith("case1_") for name in graph.outputs),
     }
 
 
 def _natural(name: str) -> tuple[int, str]:
     return len(name), name
+
+
+def _of_graph(case: Case, data: dict[str, Any]) -> Features:
+    """Which operators there are and which feeds which, and each one's features under its name."""
+    graph, found = case.graph, dict[str, Any]()
+    makers = {name: node.op for node in graph.nodes for name in node.outputs}
+    for node in reversed(graph.nodes):
+        found |= {f"has.{node.op}": True} | {f"{makers[n]}.feeds.{node.op}": True for n in node.inputs if n and n in makers}
+        with suppress(SchemaError):
+            definition = schema(node.op, graph.opsets[node.domain], node.domain)
+            own = _of_node(case, node, definition, data, 0) | {"version": definition.version}
+            found |= {f"{node.op}.{name}": value for name, value in own.items()}
+    return found
 
 
 def _of_node(case: Case, node: Node, definition: Schema, data: dict[str, Any], rank: int) -> Features:
@@ -106,8 +125,10 @@ def _of_body(name: str, body: Graph) -> Features:
 
 
 def _of_window(node: Node, data: dict[str, Any]) -> Features:
-    weights = (data[name].shape[2:] for name in node.inputs[1:] if name and data[name].ndim > 2)
+    weights = (data[name].shape[2:] for name in node.inputs[1:] if np.ndim(data.get(name)) > 2)
     kernel = np.array(node.attributes.get("kernel_shape") or next(weights, ()))
+    if not kernel.size:
+        return {}
     pads, strides = np.reshape(node.attributes.get("pads", [0, 0]), (2, -1)), node.attributes.get("strides", 1)
     return {"pads.reach_kernel": bool((pads >= kernel).any()), "strides.skip": bool((strides > kernel).any())}
 

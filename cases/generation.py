@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ..reference.dtypes import NAMES, DType
 from ..reference.schemas import Schema, versions
-from .case import Case, Recipe
+from .case import Build, Case, Recipe
 from .draw import SIZES, Choose, Draw, Reject, main_type
 from .sketch import Sketch
 from .strategy import STRATEGIES
@@ -121,11 +121,16 @@ def build(choose: Choose, schema: Schema, dtype: DType, seed: int) -> Case:
 
 
 def generate(op: str, seed: int | str) -> Iterator[Case]:
-    """Cases without repeats. It ends only when nothing new comes."""
-    rng, choose = random.Random(f"{seed}/{op}"), choice_stream(f"{seed}/{op}")
+    """Single nodes of the operator."""
+    rng = random.Random(f"{seed}/{op}")
+    return distinct_cases(build, _plan(op, rng), choice_stream(f"{seed}/{op}"), rng)
+
+
+def distinct_cases(build: Build, plan: Iterable[Cell], choose: Choose, rng: random.Random) -> Iterator[Case]:
+    """A case for each cell of the plan, without repeats. It ends only when nothing new comes."""
     seen: dict[str, None] = {}
     barren = 0
-    for schema, dtype in _plan(op, rng):
+    for schema, dtype in plan:
         barren += 1
         for _ in range(ATTEMPTS):
             try:

@@ -44,7 +44,7 @@ class Sketch:
         if operands and operands[-1] is None and (len(operands) > len(schema.inputs) or not draw.chance(0.2)):
             while operands and operands[-1] is None:
                 operands.pop()
-        inputs = tuple(self._operand(draw, position, operand) for position, operand in enumerate(operands))
+        inputs = tuple(self.operand(draw, position, operand) for position, operand in enumerate(operands))
         attributes |= self._subgraphs(draw, spec.named, {})
         start = sum(len(node.outputs) for node in self.nodes)
         outputs = [f"y{start + at}" if kept else "" for at, kept in enumerate(spec.outputs)]
@@ -56,7 +56,7 @@ class Sketch:
 
         def named(operand: Input | str) -> str:
             if isinstance(operand, Input) and id(operand) not in outer:
-                outer[id(operand)] = self._operand(draw, 1, operand)
+                outer[id(operand)] = self.operand(draw, 1, operand)
             return outer[id(operand)] if isinstance(operand, Input) else operand
 
         def closed(node: Node) -> Node:
@@ -66,7 +66,7 @@ class Sketch:
         graphs = {name: value for name, value in attributes.items() if isinstance(value, Graph)}
         return {name: replace(graph, nodes=list(map(closed, graph.nodes))) for name, graph in graphs.items()}
 
-    def _operand(self, draw: Draw, position: int, operand: Input | str | None) -> str:
+    def operand(self, draw: Draw, position: int, operand: Input | str | None) -> str:
         if not isinstance(operand, Input):
             return operand or ""
         dtype = operand.dtype or draw.type_of(draw.schema.input(position).type)
@@ -78,8 +78,9 @@ class Sketch:
         name = f"x{len(self.inputs)}"
         self.inputs[name] = Input(shapes, operand.values, dtype, content, operand.containers)
         # Many providers take weights and index lists only as constants.
-        likelihood = 0.7 if content is not None else 0.35 if position else 0.05
-        if not operand.containers and draw.chance(likelihood):
+        usual = 0.7 if content is not None else 0.35 if position else 0.05
+        likelihood = usual if operand.constant is None else operand.constant
+        if not operand.containers and (draw.chance(likelihood) if 0 < likelihood < 1 else likelihood):
             self.constants.add(name)
         return name
 
@@ -106,11 +107,11 @@ class Sketch:
         sources = [self, reshaped or self]
         with np.errstate(all="ignore"):
             constants: dict[str, Any] = {
-                name: _filled(rng, item, constant_kind) for name, item in self.inputs.items() if name in self.constants
+                name: filled(rng, item, constant_kind) for name, item in self.inputs.items() if name in self.constants
             }
             fed = [name for name in self.inputs if name not in constants]
             datasets = [
-                Dataset({name: _filled(rng, sources[at % 2].inputs[name], kind) for name in fed}, kind)
+                Dataset({name: filled(rng, sources[at % 2].inputs[name], kind) for name in fed}, kind)
                 for at, kind in enumerate(kinds)
             ]
         types = {name: _declared([source.inputs[name] for source in sources]) for name in fed}
@@ -149,7 +150,7 @@ def _attribute(value: Any, kind: int) -> Any:
     return value
 
 
-def _filled(rng: Generator, item: Input, kind: str) -> Data:
+def filled(rng: Generator, item: Input, kind: str) -> Data:
     if item.content is not None:
         return item.content
     assert item.dtype is not None

@@ -18,6 +18,7 @@ class Input:
     dtype: DType | None = None  # None: as the schema says
     content: Any = None  # fixed content, in place of `values`
     containers: tuple[str, ...] = ()
+    constant: float | None = None  # how likely it is to be an initializer; None: as is usual for its place
 
 
 def tensor(shape: Shape | list[int], values: Values = anything, dtype: DType | None = None) -> Input:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..reports.conditions import Condition, Join, parse
+from ..reports.conditions import Condition, Features, Join, Term, parse
 from ..reports.known import KnownIssue
 from ..reports.records import Rule
 from ..reports.rules import cover, separate
@@ -21,6 +21,7 @@ class Outcome(NamedTuple):
     verdict: Verdict
     symptom: str = ""
     issue: KnownIssue | None = None
+    ops: frozenset[str] = frozenset()  # of a graph, those of its fewest failing nodes
 
 
 PASSED, DECLINED = Outcome(Verdict.PASS), Outcome(Verdict.UNSUPPORTED)
@@ -69,7 +70,7 @@ def all_causes(samples: Samples) -> list[Cause]:
 
 def _is_face_of(cause: Cause, main: Cause) -> bool:
     first, second = cause.outcome, main.outcome
-    if first.issue or second.issue or not (first.verdict.failed and second.verdict.failed and main.solid):
+    if first.ops != second.ops or first.issue or second.issue or not (first.verdict.failed and second.verdict.failed and main.solid):
         return False
     if (first.verdict in DEATHS) != (second.verdict in DEATHS) or cause.share_within(main) < 1:
         return False
@@ -81,6 +82,8 @@ def causes_of(outcome: Outcome, samples: Samples) -> list[Cause]:
     ran = [r for other, rs in samples.items() if other != outcome for r in rs if r.actual is not None]
     if outcome.issue:
         return _assigned(outcome, [parse(outcome.issue.when)], results, passed)
+    if outcome.ops and any(len(result.case.graph.nodes) > 1 for result in results + passed):
+        return [_of_graphs(outcome, results, passed)]
     if outcome == DECLINED:
         return _learned(outcome, results, list({result.trial: result for result in ran}.values()))
     if outcome.verdict is not Verdict.WRONG and len(ran) > len(passed):
@@ -90,6 +93,20 @@ def causes_of(outcome: Outcome, samples: Samples) -> list[Cause]:
         if len(causes) == 1 and causes[0].solid and not causes[0].exceptions:
             return causes
     return _without_fragments(_learned(outcome, results, passed), passed)
+
+
+def _of_graphs(outcome: Outcome, results: list[Result], passed: list[Result]) -> Cause:
+    """Graphs that were cut down to the same operators: how those are joined, and what else sets them apart."""
+    rows = [result.features for result in results]
+    shared = [name for name in rows[0] if ".feeds." in name and all(name in row for row in rows)]
+    links = tuple(Term(name, "==", (True,)) for name in shared or sorted(f"has.{op}" for op in outcome.ops))
+
+    def own(row: Features) -> Features:
+        return {name: value for name, value in row.items() if name.partition(".")[0] in outcome.ops}
+
+    alike = [r.features for r in passed if all(link.holds(r.features) for link in links)]
+    condition = Join("and", links + cover(list(map(own, rows)), list(map(own, alike))).parts)
+    return Cause(outcome, condition, results, sum(map(condition.holds, alike)))
 
 
 def _learned(outcome: Outcome, results: list[Result], contrast: list[Result]) -> list[Cause]:

@@ -27,13 +27,14 @@ class Evidence:
         for issue in self._known:
             if issue.explains(result.case.ops, verdict, result.message, result.features):
                 return Outcome(issue.verdict[0], issue=issue)
-        return Outcome(Verdict.WRONG if verdict is Verdict.IMPRECISE else verdict, result.judgement.symptom)
+        verdict = Verdict.WRONG if verdict is Verdict.IMPRECISE else verdict
+        return Outcome(verdict, result.judgement.symptom, ops=frozenset(result.case.ops))
 
     def add(self, results: Iterable[Result], aimed: bool = False) -> None:
         """Results that were `aimed` at a rule are kept even when the sample is full."""
         for _, of_trial in itertools.groupby(results, lambda result: result.trial):
             # The data sets of one graph are not independent evidence, so one is kept for each outcome.
-            alike = [result for result in of_trial if result.verdict is not Verdict.INCONCLUSIVE]
+            alike = [result.reduced or result for result in of_trial if result.verdict is not Verdict.INCONCLUSIVE]
             self._turn += 1
             turn = self._turn % max(len(alike), 1)
             for outcome, result in {self.outcome(r): r for r in alike[turn:] + alike[:turn]}.items():

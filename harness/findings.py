@@ -12,6 +12,7 @@ from ..reports.records import Finding, Rule, Unit
 from ..reports.verdicts import DEATHS, Verdict
 from .causes import Cause
 from .evidence import Evidence
+from .optimizers import blame
 from .packing import Entanglement, Packer
 from .probing import refine
 from .reproducer import describe, write_finding
@@ -82,7 +83,7 @@ class Investigator:
             # Simplifying must not turn a sound case into one that a provider may refuse.
             if trial is None or (original.trial.defined and not trial.defined):
                 return None
-            for result in self.runner.alone(trial, self.options):
+            for result in (each.reduced or each for each in self.packer.alone(trial)):
                 if (
                     result.verdict is original.verdict
                     and type(result.expected) is type(original.expected)
@@ -123,7 +124,7 @@ class Investigator:
     def _record(self, cause: Cause, rule: str, result: Result, flaky: bool = False) -> Finding:
         issue, unit = cause.outcome.issue, self.unit
         tag = short_hash(f"{unit.suite} {rule} {cause.outcome.symptom} {issue and issue.message}")
-        name = slug(f"{unit.backend}-{unit.op}-{result.verdict}-{tag}")
+        name = slug(f"{unit.backend}-{'-'.join(result.case.ops[:4])}-{result.verdict}-{tag}")
         while (self.run / "findings" / name).exists():
             name += "x"
         finding = Finding(
@@ -145,6 +146,8 @@ class Investigator:
             reason=issue.reason if issue else "",
             link=issue.link if issue else "",
         )
+        if self.options.level != "none" and rule != IN_COMPANY and not (issue or flaky):
+            finding.level, finding.optimizers = blame(self.runner, result.trial, result.verdict, self.options)
         finding = self.annotate(finding, cause, result)
         write_finding(self.run / finding.case, finding, result, self.runner, self.options)
         return finding

@@ -9,6 +9,7 @@ import numpy as np
 from ..reports.verdicts import Verdict
 from .jobs import has_raw_outputs, owners
 from .judge import compare
+from .localizing import localize
 from .messages import is_fallback, logged_errors
 from .runner import EXPANDED, Runner
 from .trials import Result, Trial
@@ -43,24 +44,30 @@ class Packer:
         settled: dict[Trial, list[Result]] = {}
         packs: dict[Hashable, list[Trial]] = defaultdict(list)
         for trial in trials:
-            if trial.defined and trial.case.model is None and _kind(trial) in self._trusted:
+            if self._is_packable(trial):
                 packs[self.company(trial)].append(trial)
             else:
-                settled[trial] = self._alone(trial)
+                settled[trial] = self.alone(trial)
         for members in packs.values():
             count = -(-len(members) // PACK_SIZE)
             for start in range(count):
                 self._settle(members[start::count], settled)
         return [result for trial in trials for result in settled[trial]]
 
+    def _is_packable(self, trial: Trial) -> bool:
+        # Optimizers work across a whole model, and lose the names that would prove placement: graphs run alone.
+        plain = trial.defined and trial.case.model is None and len(trial.graph.nodes) == 1
+        return plain and _kind(trial) in self._trusted
+
     def company(self, trial: Trial) -> Hashable:
         """What all trials in a pack have in common."""
         raw = has_raw_outputs(trial) and tuple(trial.case.input_dtypes.values())
-        single = len(trial.graph.nodes) == 1
-        return *trial.graph.opsets.items(), trial.empty, single, raw, self.runner.may_insert_casts(trial)
+        return *trial.graph.opsets.items(), trial.empty, raw, self.runner.may_insert_casts(trial)
 
-    def _alone(self, trial: Trial) -> list[Result]:
+    def alone(self, trial: Trial) -> list[Result]:
         results = self.runner.alone(trial, self.options)
+        if len(trial.graph.nodes) > 1:
+            localize(results, self.runner, self.options)
         if trial.defined:
             ran = all(result.actual is not None and result.verdict in RAN for result in results)
             # The nodes of an expanded function have no names, so a pack cannot prove whose they are.
@@ -70,19 +77,19 @@ class Packer:
 
     def _settle(self, pack: Sequence[Trial], settled: dict[Trial, list[Result]]) -> None:
         if len(pack) < 3:
-            settled.update({trial: self._alone(trial) for trial in pack})
+            settled.update({trial: self.alone(trial) for trial in pack})
             return
         reply = self.runner.worker.run(self.runner.job(pack, self.options))
         trouble = next((s for s in reply.runs or [reply.load] if s.error or logged_errors(s.log)), None)
         if trouble is None:
             self._take_passes(pack, reply, settled)
         elif trouble.death:  # halving would cost a new worker at every step
-            settled.update({trial: self._alone(trial) for trial in pack})
+            settled.update({trial: self.alone(trial) for trial in pack})
             if not any(result.verdict is trouble.death for trial in pack for result in settled[trial]):
                 self.entanglements.append(Entanglement(pack, trouble.death))
         else:
             blamed = self._declined(pack) if is_fallback(trouble.error) else owners(trouble.error + trouble.log)
-            settled.update({trial: self._alone(trial) for at, trial in enumerate(pack) if at in blamed})
+            settled.update({trial: self.alone(trial) for at, trial in enumerate(pack) if at in blamed})
             rest = [trial for trial in pack if trial not in settled]
             # A survey names every culprit. An error names only the first, so there may be more.
             whole = is_fallback(trouble.error) and len(rest) < len(pack)
@@ -108,26 +115,19 @@ class Packer:
                         outputs = (run.outputs or [])[start:end]
                         results.append(Result(trial, index, compare(expected, outputs), outputs, notes))
             failure = next((result for result in results if result.verdict.failed), None)
-            settled[trial] = self._alone(trial) if failure or not results else results
+            settled[trial] = self.alone(trial) if failure or not results else results
             if failure and settled[trial][failure.index].verdict is Verdict.PASS:
                 self.entanglements.append(Entanglement([trial, *pack[:at], *pack[at + 1 :]], failure.verdict))
 
     def _is_placed(self, trial: Trial, nodes: list[Placed]) -> bool:
-        """Whether the trial's own node ran on the provider. Of a graph, whether all that ran did."""
-        own = {node.op for node in trial.graph.nodes}
+        """Whether the trial's own node ran on the provider, and nothing of it elsewhere."""
         on_provider = all(node.provider == self.runner.backend.provider for node in nodes)
-        return on_provider and any(len(trial.graph.nodes) > 1 or node.op in own for node in nodes)
+        return on_provider and any(node.op == trial.graph.nodes[0].op for node in nodes)
 
 
 def _kind(trial: Trial) -> Hashable:
     case = trial.case
-    return (
-        *case.ops,
-        *case.graph.opsets.values(),
-        *case.input_dtypes.values(),
-        *case.graph.constants,
-        trial.empty,
-    )
+    return *case.ops, *case.graph.opsets.values(), *case.input_dtypes.values(), *case.graph.constants, trial.empty
 
 
 def _by_owner(nodes: list[Placed]) -> dict[int, list[Placed]]:

@@ -53,16 +53,19 @@ class Runner:
     def may_insert_casts(self, trial: Trial) -> bool:
         return self.backend.provider == CPU and FLOAT16 in trial.case.input_dtypes.values()
 
-    def alone(self, trial: Trial, options: SessionOptions) -> list[Result]:
-        """One result for each data set, from a model that holds nothing else."""
-        job, results = self.job([trial], options), list[Result]()
+    def alone(self, trial: Trial, options: SessionOptions, anywhere: bool = False) -> list[Result]:
+        """One result for each data set, from a model that holds nothing else.
+
+        With `anywhere`, it is judged whichever provider runs it.
+        """
+        job, results = self.job([trial], options, strict=not anywhere), list[Result]()
         while job.feeds:  # a death ends a job, but not the data sets after it
             reply, notes = self._run_confirming_deaths(job, trial)
             placed = [node for node in reply.placed if not node.op.startswith("Memcpy")]
             notes += self.notes(trial, placed, reply.executed)
             for step in reply.runs or [reply.load] * len(job.feeds):
                 index = len(results)
-                judgement = self._judgement(trial, index, reply.load, step, placed)
+                judgement = self._judgement(trial, index, reply.load, step, [] if anywhere else placed)
                 log = "\n".join(filter(None, dict.fromkeys([reply.load.log, step.log])))
                 results.append(Result(trial, index, judgement, step.outputs, notes, log))
             job.feeds = job.feeds[len(reply.runs) or len(job.feeds) :]

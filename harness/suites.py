@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from ..cases.case import Case
 from ..cases.generation import cells, generate
+from ..cases.graphs.generation import generate_graphs, graph_ops
+from ..reports.records import GRAPHS
 from ..cases.pinned import PINNED
 from ..cases.sketch import DATASETS
 from ..cases.strategy import STRATEGIES
@@ -23,5 +25,8 @@ def _enough_for_every_cell(op: str) -> int:
     return max(400, 2 * DATASETS * len(cells(op)))
 
 
-# With optimizations off, the kernel itself is judged.
-SUITES = {"ops": Suite(lambda: sorted(STRATEGIES), generate, _enough_for_every_cell, PINNED, UNOPTIMIZED)}
+SUITES = {
+    # With optimizations off, the kernel itself is judged. Graphs run as users run them.
+    "ops": Suite(lambda: sorted(STRATEGIES), generate, _enough_for_every_cell, PINNED, UNOPTIMIZED),
+    GRAPHS: Suite(graph_ops, generate_graphs, lambda op: 300, [], SessionOptions()),
+}

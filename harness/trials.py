@@ -116,6 +116,7 @@ class Result:
     actual: list[Data] | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()
     log: str = field(default="", repr=False)
+    reduced: "Result | None" = field(default=None, repr=False)  # of a failing graph: its fewest failing nodes
 
     @property
     def verdict(self) -> Verdict:

@@ -90,12 +90,12 @@ def _run(graph: Graph, scope: dict[str, Value], opsets: Mapping[str, int]) -> li
     for name, array in graph.constants.items():
         scope[name] = Approx.of(array)
     for node in graph.nodes:
-        results = _run_node(node, scope, opsets)
-        scope.update(zip(node.outputs, results if isinstance(results, tuple) else (results,), strict=False))
+        scope.update(run_node(node, scope, opsets))
     return [scope[name] for name in graph.outputs]
 
 
-def _run_node(node: Node, scope: Mapping[str, Value], opsets: Mapping[str, int]) -> Any:
+def run_node(node: Node, scope: Mapping[str, Value], opsets: Mapping[str, int]) -> dict[str, Value]:
+    """The node's outputs by name. Call it with numpy's floating-point warnings off."""
     try:
         function, keywords = OPERATORS[node.domain, node.op]
         definition = schema(node.op, opsets[node.domain], node.domain)
@@ -111,4 +111,5 @@ def _run_node(node: Node, scope: Mapping[str, Value], opsets: Mapping[str, int])
         arguments["version"] = definition.version
     if "outputs" in keywords:
         arguments["outputs"] = len(node.outputs)
-    return function(*[scope[name] if name else None for name in node.inputs], **arguments)
+    results = function(*[scope[name] if name else None for name in node.inputs], **arguments)
+    return dict(zip(node.outputs, results if isinstance(results, tuple) else (results,), strict=False))

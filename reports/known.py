@@ -1,5 +1,6 @@
 """The known-issues file: failures that are expected, each with its reason."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,6 +16,7 @@ from .files import lines_of, plain_keys, read_toml
 from .verdicts import FAILURES, Verdict
 
 FORMAT = 1
+_GRAPH_FEATURE = re.compile(r"^nodes$|^beside_another$|^has\.|\.feeds\.")
 
 
 class KnownIssue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -35,9 +37,10 @@ class KnownIssue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         )
 
     def explains(self, ops: Iterable[str], verdict: Verdict, message: str, features: Features) -> bool:
-        """Of a graph, one operator must be the issue's, and the condition tells the rest."""
+        """An issue explains several nodes together only if its condition speaks of a graph."""
         return (
             verdict in self.verdict
+            and (features["nodes"] == 1 or any(map(_GRAPH_FEATURE.search, parse(self.when).features())))
             and ("*" in self.op or not set(map(str.casefold, ops)).isdisjoint(map(str.casefold, self.op)))
             and self.message in message
             and parse(self.when).holds(features)

@@ -1,0 +1,75 @@
+"""The stream of graphs that hold an operator."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+
+from ...reference.dtypes import FLOAT32, NAMES, DType
+from ...reference.schemas import OLDEST_OPSET, Schema, schema, versions
+from ..case import Case, Recipe
+from ..draw import Choose, Draw, Reject, main_type
+from ..generation import cells, choice_stream, distinct_cases
+from ..strategy import STRATEGIES
+from ..subgraphs import names_read
+from .fusions import PATTERNS, Pattern
+from .growing import LAYOUT_SENSITIVE, REMAPPED, between_transposes, folded_or_repeated, layout_graph, random_graph
+from .near_misses import VaryingBuilder
+from .quantized import quantized_group
+
+# Optimizers match operator versions one by one, so every opset comes up, and most often those that exporters write.
+OPSETS = (13, 13, 13, 13, 17, 17, 17, 18, 18, 19, 21, 21, 21, 11, 11, 12, 14, *range(OLDEST_OPSET, 26))
+WEIGHTS = {"float32": 60, "float16": 6, "int32": 4, "int64": 3, "float64": 3, "uint8": 2, "int8": 2, "bool": 2}
+
+
+def graph_ops() -> list[str]:
+    return sorted(op for op, (domain, _) in STRATEGIES.items() if not domain and versions(op)[-1].inputs)
+
+
+@cache
+def _families(op: str, dtype: DType) -> list[Pattern]:
+    """What may build a graph around the operator; each is listed as often as it is to come."""
+    patterns = [pattern for pattern, ops in PATTERNS.items() if op in ops]
+    families = [between_transposes, folded_or_repeated, random_graph, random_graph]
+    families += [layout_graph] * (3 if op in LAYOUT_SENSITIVE + REMAPPED else 1)
+    families += [quantized_group] * (12 if op.endswith("uantizeLinear") else 4 if dtype == FLOAT32 else 0)
+    return patterns * max(1, 8 // max(len(patterns), 1)) + families
+
+
+def build(choose: Choose, focus: Schema, dtype: DType, seed: int) -> Case:
+    """The graph that these choices and this seed make. Raises Reject."""
+    choices: list[int] = []
+
+    def recording(options: int) -> int:
+        choices.append(choose(options))
+        return choices[-1]
+
+    draw, rng = Draw(recording, focus, dtype), np.random.Generator(np.random.SFC64(seed))
+    family, oldest = draw.pick(_families(focus.op, dtype)), versions(focus.op)[0].opset
+    opset = draw.pick([opset for opset in OPSETS if opset >= oldest] or [oldest])
+    g = VaryingBuilder(recording, focus, opset, dtype, rng)
+    if family in PATTERNS:
+        g.start_varying()
+    with np.errstate(all="ignore"):
+        family(g)
+    sketch = g.sketch
+    if not g.has_focus:
+        raise Reject
+    read = {name for node in sketch.nodes for name in names_read(node)}
+    sketch.outputs = [n for node in sketch.nodes for n in node.outputs if n and (n not in read or n in g.exposed)]
+    sketch.inputs = {name: item for name, item in sketch.inputs.items() if name in read}
+    sketch.constants &= read
+    sketch.keep_one_input()
+    recipe = Recipe(build, focus, dtype, tuple(choices), seed)
+    return sketch.fill(rng, recipe, (schema(focus.op, opset).version, g.label or NAMES[dtype]))
+
+
+def generate_graphs(op: str, seed: int | str) -> Iterator[Case]:
+    rng, newest = random.Random(f"{seed}/{op}/graphs"), cells(op)[0][0]
+    # The operator's inputs may come from others, so float32 is worth starting from even where it takes none.
+    dtypes = list(dict.fromkeys([FLOAT32, *newest.dtypes[main_type(newest)]]))
+    weights = [WEIGHTS.get(NAMES[dtype], 0.3) for dtype in dtypes]
+    plan = ((newest, rng.choices(dtypes, weights)[0]) for _ in itertools.count())
+    return distinct_cases(build, plan, choice_stream(f"{seed}/{op}/graphs"), rng)

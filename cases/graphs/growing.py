@@ -1,0 +1,116 @@
+"""Graphs with no pattern: layout-sensitive operators among Transposes, and any operators at all."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from ..draw import Reject
+from ..strategy import STRATEGIES, Input
+from ..values import Shape
+from .builder import LAST_ONLY, Builder, Wire
+
+LAYOUT_SENSITIVE = (
+    "Conv Conv Conv ConvTranspose MaxPool AveragePool GlobalAveragePool GlobalMaxPool BatchNormalization "
+    "InstanceNormalization Resize DepthToSpace SpaceToDepth GridSample LRN"
+).split()
+# When a Transpose is pushed through these, their axes, pads and broadcasts must be remapped.
+REMAPPED = (
+    "Transpose Transpose Transpose Split Concat Slice Pad Softmax LogSoftmax ReduceSum ReduceMean ReduceMax ArgMax "
+    "Add Mul Sub Where Tile Squeeze Unsqueeze Reshape Gather Shape Relu Sigmoid Clip QuantizeLinear DequantizeLinear"
+).split()
+# Either side of the CPU provider's NCHWc blocks of 8 and 16.
+CHANNELS = (1, 2, 3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 32)
+
+
+def _grow(g: Builder, op: str) -> bool:
+    """Adds the operator behind a value of the graph, mostly the newest."""
+
+    def step() -> bool:
+        x = g.draw.pick([*g.wires[-1:] * 6, *g.wires[::-1][:8]])
+        draw, spec = g.instance(op, x)
+        made = g.add(draw, g.sharing(draw, spec))
+        if made and g.draw.chance(0.08):
+            g.exposed.append(made[0].name)
+        return True
+
+    return bool(g.attempt(step, tries=3))
+
+
+def _around_focus(g: Builder, next_op: Callable[[], str], size: int) -> None:
+    before = g.draw.integer(0, size - 1)
+    for step in range(3 * size):
+        if len(g.sketch.nodes) >= before and not g.has_focus and not _grow(g, g.focus):
+            g.add(*g.instance(g.focus))
+        elif len(g.sketch.nodes) < size:
+            _grow(g, next_op())
+        before -= step > size
+
+
+def _image(g: Builder) -> Shape:
+    spatial = g.draw.pick((2, 2, 2, 2, 1, 3))
+    return g.draw.pick((1, 1, 2)), g.draw.pick(CHANNELS), *(g.draw.integer(2, 9 - 2 * spatial + 2) for _ in range(spatial))
+
+
+def layout_graph(g: Builder) -> None:
+    batch, channels, *spatial = _image(g)
+    if g.draw.chance(0.3):  # as converters from NHWC frameworks write it
+        g.op("Transpose", g.input((batch, *spatial, channels)), perm=[0, len(spatial) + 1, *range(1, len(spatial) + 1)])
+    else:
+        g.input((batch, channels, *spatial))
+    _grow(g, g.one_of(LAYOUT_SENSITIVE))
+    _around_focus(g, lambda: g.one_of(g.draw.pick((LAYOUT_SENSITIVE, REMAPPED))), g.draw.integer(3, 7))
+
+
+def between_transposes(g: Builder) -> None:
+    """The transpose optimizer pushes one through the operator, to cancel the other."""
+    shape = g.draw.shape(2, 5, empty=False, most=512)
+    perm = g.draw.permutation(len(shape))
+
+    def transposed(shape: Shape) -> Wire:
+        return g.op("Transpose", g.input(tuple(shape[perm.index(axis)] for axis in range(len(perm)))), perm=perm)
+
+    x = transposed(shape)
+    draw, spec = g.instance(g.focus if g.focus != "Transpose" else g.one_of(REMAPPED + LAYOUT_SENSITIVE), x)
+    inputs = [
+        transposed(item.shapes[0]).name if _is_like(item, x, draw.dtype) and g.draw.chance() else item
+        for item in spec.inputs
+    ]
+    for y in g.add(draw, spec._replace(inputs=tuple(inputs)))[:3]:
+        undone = [perm.index(axis) for axis in range(y.rank)] if y.rank == len(perm) else g.draw.permutation(y.rank)
+        g.op("Transpose", y, perm=(undone if g.draw.chance(0.8) else g.draw.permutation(y.rank)) or None)
+
+
+def _is_like(item: object, x: Wire, dtype: object) -> bool:
+    plain = isinstance(item, Input) and item.content is None and not item.containers and item.dtype is None
+    return plain and item.values.__name__ == "anything" and len(item.shapes[0]) == x.rank and dtype == x.dtype
+
+
+@cache
+def _chainable() -> Sequence[str]:
+    return sorted(op for op, (domain, _) in STRATEGIES.items() if not domain and op not in LAST_ONLY)
+
+
+def random_graph(g: Builder) -> None:
+    g.input(g.draw.shape(0, 5, most=1024, empty=g.draw.chance(0.3)))
+    common = REMAPPED + LAYOUT_SENSITIVE + ["Cast", "Div", "MatMul", "Neg", "Expand", "Flatten", "Identity"]
+    size = g.draw.pick((2, 2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 10, 12))
+    _around_focus(g, lambda: g.one_of(g.draw.pick((common, _chainable()[:256]))), size)
+
+
+def folded_or_repeated(g: Builder) -> None:
+    """The operator on constants alone, to be folded; or twice on the same input, to be merged if it is the same."""
+    draw, spec = g.instance(g.focus)
+    first = len(g.sketch.inputs)
+    made = g.add(draw, spec)
+    if not made:
+        raise Reject
+    if g.draw.chance():
+        inputs = list(g.sketch.inputs.items())[first:]
+        g.sketch.constants |= {name for name, item in inputs if not item.containers}
+        g.op(g.draw.pick(("Add", "Mul", "Equal")), g.input(made[0].shape, dtype=made[0].dtype), made[0])
+    elif g.draw.chance():
+        again = g.add(draw, spec._replace(inputs=tuple(name or None for name in g.sketch.nodes[-1].inputs)))
+        g.op("Concat" if made[0].rank else "Equal", made[0], again[0], axis=0)
+    else:
+        other = g.follow(g.focus, next((w for w in g.wires if w.name in g.sketch.nodes[-1].inputs[:1]), None))
+        for wire in (made[0], other):
+            g.op("Identity", wire)

@@ -1,0 +1,114 @@
+"""Varies a pattern mechanically while it is built, so that optimizers meet chains that they must leave alone."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto
+
+from ...reference.dtypes import CODES, FLOATS
+from ...reference.schemas import schema
+from ..draw import Reject
+from ..strategy import fixed, tensor
+from ..values import Shape, Values, anything
+from .builder import Builder, Operand, Wire
+
+RATES = (0, 0, 0, 0.03, 0.06, 0.12)
+NO_OPS: dict[str, Callable[[Builder, Wire], Wire]] = {
+    "Identity": lambda g, x: g.op("Identity", x),
+    "Mul": lambda g, x: g.op("Mul", *g.draw.pick([(x, 1), (1, x)])),
+    "Add": lambda g, x: g.op("Add", *g.draw.pick([(x, 0), (0, x)])),
+    "Sub": lambda g, x: g.op("Sub", x, 0),
+    "Div": lambda g, x: g.op("Div", x, 1),
+    "Cast": lambda g, x: g.op("Cast", x, to=CODES[x.dtype]),
+    "Dropout": lambda g, x: g.op("Dropout", x),
+    "Reshape": lambda g, x: g.op("Reshape", x, shape=list(x.shape)),
+    "Expand": lambda g, x: g.op("Expand", x, shape=[g.draw.pick((1, size)) for size in x.shape]),
+    "Transpose": lambda g, x: g.op("Transpose", x, perm=list(range(x.rank)) or None),
+    "Slice": lambda g, x: g.op("Slice", x, starts=[0], ends=[2**63 - 1], axes=[g.draw.integer(0, x.rank - 1)]),
+    "Concat": lambda g, x: g.op("Concat", x, axis=g.draw.integer(0, x.rank - 1)),
+}
+
+
+class VaryingBuilder(Builder):
+    """Each node, constant and attribute may come out a little different from what the pattern says."""
+
+    _rate = 0.0
+    _axis_shift = 0  # moves every axis of the pattern alike
+    _varying = False
+
+    def start_varying(self) -> None:
+        self._rate = self.draw.pick(RATES)
+        self._axis_shift = self.draw.pick((0, 0, 0, 0, 0, 1, 2))
+
+    def _strikes(self) -> bool:
+        return bool(self._rate) and not self._varying and self.draw.chance(self._rate)
+
+    def weights(self, shape: Shape, values: Values = anything, dtype: Any = None) -> Wire:
+        if self._strikes():
+            shape = self.draw.pick([(1, *shape), self.draw.broadcastable_with(shape), (), (1,)])
+        return self.declare(replace(tensor(shape, values, dtype or self.dtype), constant=not self._strikes()))
+
+    def constant(self, content: Any, dtype: Any) -> Wire:
+        if np.ndim(content) == 0 and dtype in FLOATS and self._strikes():
+            content = self.draw.pick([content * 2, content + 1, -content, content * 1.05, content / 2])
+        if np.ndim(content) == 0 and self._strikes():
+            content = np.full((1,) * self.draw.integer(1, 5), content)
+        return self.declare(replace(fixed(content, dtype), constant=not self._strikes()))
+
+    def op(self, op: str, *operands: Operand, **named: Any) -> Wire:
+        rank = next((operand.rank for operand in operands if isinstance(operand, Wire)), 0)
+        if len(operands) == 2 and not named and self._strikes():
+            operands = operands[::-1]
+        for name in sorted(named.keys() & {"axis", "axes"}) if rank and op != "Unsqueeze" else ():
+            shift = 0 if self._varying else self._axis_shift + self._strikes()
+            named[name] = self._shifted(named[name], shift, rank)
+        return self._disturbed(super().op(op, *operands, **named | self._flipped(op, named)))
+
+    def follow(self, op: str, x: Wire | None = None) -> Wire:
+        return self._disturbed(super().follow(op, x))
+
+    def _shifted(self, axes: Any, shift: int, rank: int) -> Any:
+        if isinstance(axes, list):
+            return [self._shifted(axis, shift, rank) for axis in axes]
+        if axes is None:
+            return None
+        from_the_back = axes < 0 and self.opset >= 11
+        return (axes + shift) % rank - (rank if from_the_back else 0)
+
+    def _flipped(self, op: str, named: dict[str, Any]) -> dict[str, Any]:
+        """One flag the other way round, or one number doubled."""
+        if not self._strikes():
+            return {}
+        definition = self._draw_for(op, self.dtype).schema
+        values = definition.defaults | named
+        changes = [
+            {name: 1 - value if kind == AttributeProto.INT else value * 2}
+            for name, kind in sorted(definition.attributes.items())
+            if (value := values.get(name)) is not None and name not in ("axis", "to", "stash_type", "group")
+            if kind == AttributeProto.FLOAT or (kind == AttributeProto.INT and value in (0, 1))
+        ]
+        return self.draw.pick(changes) if changes else {}
+
+    def _disturbed(self, x: Wire) -> Wire:
+        """Gives `x` another consumer, makes it an output, or puts a node that does nothing behind it."""
+        if not self._strikes():
+            return x
+        self._varying = True
+        try:
+            match self.draw.pick(("output", "consumer", "no-op")):
+                case "output":
+                    self.exposed.append(x.name)
+                case "consumer":
+                    self.attempt(lambda: self.op(self.draw.pick(("Neg", "Identity", "Abs")), x))
+                case _:
+                    return self.attempt(lambda: NO_OPS[self.draw.pick(list(NO_OPS))](self, x)) or x
+            return x
+        finally:
+            self._varying = False
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Reject

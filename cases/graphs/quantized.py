@@ -1,0 +1,129 @@
+"""DequantizeLinear, an operator, QuantizeLinear: the groups that NPUs take, and that onnxruntime fuses."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from ...reference.approx import Approx, Array
+from ...reference.dtypes import FLOAT32, INT8, INT32, NAMES, UINT8, DType, limits
+from ..strategy import Input
+from ..values import Shape, Values
+from .builder import Builder, Wire
+from .near_misses import require
+
+WIDE_TYPES = (np.dtype("uint16"), np.dtype("int16"))  # from opset 21
+AWKWARD = (1, 1, 1.37, 0.61, 3.1)  # factors on the scale that would just cover the values
+BIASED = {"Conv": 0, "ConvTranspose": 1, "Gemm": None, "InstanceNormalization": None, "LayerNormalization": None}
+OFTEN_QUANTIZED = "Transpose Conv MatMul Add Resize MaxPool Concat Mul Gemm AveragePool Softmax Split Sigmoid Reshape"
+COMPANIONS = "Transpose Relu Clip Reshape MaxPool Neg Slice Unsqueeze Squeeze Gather Identity"
+
+
+class Grid(NamedTuple):
+    """The values that a quantized tensor can take."""
+
+    dtype: DType
+    scale: Array
+    zero_point: Array
+    axis: int | None = None
+
+
+def _grid(g: Builder, dtype: DType, reach: float, shape: Shape = (), axis: int | None = None) -> Grid:
+    """For values up to about `reach`."""
+    low, high = limits(dtype)
+    middle = (low + high + 1) // 2
+    count = () if axis is None else (shape[axis],)
+    scale = 2 * reach / (high - low) * g.draw.pick(AWKWARD)
+    scale = 2.0 ** np.ceil(np.log2(scale)) if g.draw.chance(0.3) else scale  # makes ties
+    zero_point = g.draw.pick((middle, middle, middle + 3, middle - (high - low) // 5, low, 0))
+    spread = 1 + np.arange(count[0]) % 3 / 2 if count else 1
+    return Grid(dtype, np.asarray(scale * spread, FLOAT32), np.full(count, zero_point), axis)
+
+
+def _convert(g: Builder, op: str, x: Wire, grid: Grid) -> Wire:
+    absent = grid.dtype == UINT8 and not grid.zero_point.any() and g.draw.chance(0.3)
+    zero_point = None if absent else g.constant(grid.zero_point, grid.dtype)
+    return g.op(op, x, g.constant(grid.scale, FLOAT32), zero_point, axis=grid.axis)
+
+
+def _on_grid(values: Values, grid: Grid) -> Values:
+    def fill(rng: Generator, dtype: DType, shape: Shape, kind: str) -> Array:
+        along = [-1 if grid.axis is not None and at == grid.axis % len(shape) else 1 for at in range(len(shape))]
+        real = np.nan_to_num(values(rng, FLOAT32, shape, kind).astype(float))
+        steps = np.rint(real / grid.scale.reshape(along)) + grid.zero_point.reshape(along)
+        return np.asarray(np.clip(steps, *limits(dtype))).astype(dtype)
+
+    return fill
+
+
+def _dequantized(g: Builder, item: Input, grid: Grid, constant: bool) -> Wire:
+    if not constant and g.draw.chance(0.3):  # as a model's first layer has it
+        x = _convert(g, "QuantizeLinear", g.input(item.shapes[0], item.values, FLOAT32), grid)
+    else:
+        x = g.declare(replace(item, values=_on_grid(item.values, grid), dtype=grid.dtype, constant=constant))
+    return _convert(g, "DequantizeLinear", x, grid)
+
+
+def _reach(g: Builder, y: Wire) -> float:
+    sample = g.samples[y.name]
+    assert isinstance(sample, Approx)
+    return float(np.abs(sample.value).max(initial=0.5, where=np.isfinite(sample.value)))
+
+
+def quantized_group(g: Builder) -> None:
+    require(g.opset >= 10)
+    dtype = g.draw.pick((UINT8, INT8, *(WIDE_TYPES if g.opset >= 21 else ())))
+    op = g.one_of(OFTEN_QUANTIZED) if g.focus in ("QuantizeLinear", "DequantizeLinear") else g.focus
+    draw, spec = g.instance(op)
+    inputs, grids = list(spec.inputs), list[Grid]()
+    for at, item in enumerate(inputs):
+        if not isinstance(item, Input) or item.containers or item.content is not None:
+            continue
+        if (item.dtype or draw.type_of(draw.schema.input(at).type)) != FLOAT32:
+            continue
+        shape = item.shapes[0]
+        if at == 2 and op in BIASED and len(grids) == 2:
+            grid = _bias_grid(grids, shape)
+        else:
+            weights = at > 0 and g.draw.chance(0.7)
+            own = g.draw.pick((dtype, dtype, INT8, UINT8)) if weights else dtype
+            grid = _grid(g, own, 3, shape, _axis(g, op, shape, at))
+        inputs[at] = _dequantized(g, item, grid, constant=at > 0 and (op in BIASED or g.draw.chance(0.6))).name
+        grids.append(grid)
+    require(grids)
+    for y in g.add(draw, spec._replace(inputs=tuple(inputs)))[:4]:
+        if y.dtype == FLOAT32:
+            _quantize_result(g, y, dtype, grids[0])
+    g.label = f"qdq-{NAMES[dtype]}"
+
+
+def _axis(g: Builder, op: str, shape: Shape, position: int) -> int | None:
+    """Per-axis quantization is usual for weights, along their output channels, and rare elsewhere."""
+    if g.opset < 13 or not shape or 0 in shape or not g.draw.chance(0.4 if position == 1 else 0.15):
+        return None
+    usual = BIASED.get(op) if position == 1 else None
+    return usual if usual is not None and g.draw.chance(0.85) else g.draw.axis(len(shape), negative=True)
+
+
+def _bias_grid(grids: list[Grid], shape: Shape) -> Grid:
+    """int32, at the product of the scales of the data and the weights."""
+    require(grids[0].axis is None)
+    scale = np.asarray(grids[0].scale * grids[1].scale, FLOAT32)
+    per_axis = scale.shape == shape != ()
+    scale = scale if per_axis else np.asarray(scale.flat[0])
+    return Grid(INT32, scale, np.zeros(scale.shape, int), 0 if per_axis else None)
+
+
+def _quantize_result(g: Builder, y: Wire, dtype: DType, first: Grid) -> None:
+    while g.draw.chance(0.3):
+        y = g.attempt(lambda y=y: g.follow(g.one_of(COMPANIONS), y)) or y
+    # Operators that only move or pick values keep their input's grid, and onnxruntime then drops both ends.
+    same = first.axis is None and g.draw.chance(0.4)
+    grid = first if same else _grid(g, g.draw.pick((dtype,) * 6 + (INT8, UINT8)), _reach(g, y))
+    y = _convert(g, "QuantizeLinear", y, grid)
+    if g.draw.chance(0.35):
+        y = _convert(g, "DequantizeLinear", y, grid)
+        if g.draw.chance(0.3):  # two pairs in a row are merged into one
+            again = _grid(g, grid.dtype, _reach(g, y))
+            _convert(g, "DequantizeLinear", _convert(g, "QuantizeLinear", y, again), again)
