@@ -71,7 +71,9 @@ def _of_graph(case: Case, data: dict[str, Any]) -> Features:
     graph, found = case.graph, dict[str, Any]()
     makers = {name: node.op for node in graph.nodes for name in node.outputs}
     for node in reversed(graph.nodes):
-        found |= {f"has.{node.op}": True} | {f"{makers[n]}.feeds.{node.op}": True for n in node.inputs if n and n in makers}
+        found |= {f"has.{node.op}": True} | {
+            f"{makers[n]}.feeds.{node.op}": True for n in node.inputs if n and n in makers
+        }
         with suppress(SchemaError):
             definition = schema(node.op, graph.opsets[node.domain], node.domain)
             own = _of_node(case, node, definition, data, 0) | {"version": definition.version}

@@ -70,7 +70,12 @@ def all_causes(samples: Samples) -> list[Cause]:
 
 def _is_face_of(cause: Cause, main: Cause) -> bool:
     first, second = cause.outcome, main.outcome
-    if first.ops != second.ops or first.issue or second.issue or not (first.verdict.failed and second.verdict.failed and main.solid):
+    if (
+        first.ops != second.ops
+        or first.issue
+        or second.issue
+        or not (first.verdict.failed and second.verdict.failed and main.solid)
+    ):
         return False
     if (first.verdict in DEATHS) != (second.verdict in DEATHS) or cause.share_within(main) < 1:
         return False

@@ -138,6 +138,7 @@ class Investigator:
             case_id=result.id,
             message=result.message,
             description=describe(result),
+            verdicts=sorted({r.verdict for r in cause.results} | {result.verdict}),
             hits=len(cause.results),
             sampled=len(cause.results) + cause.exceptions,
             pinned=sorted({r.case.name for r in cause.results if r.case.name}),

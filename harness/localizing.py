@@ -19,7 +19,10 @@ def localize(results: list[Result], runner: Runner, options: SessionOptions) -> 
     for result in results:
         if result.verdict.failed:
             # Data sets that fail alike share a cause, unless their values are what matters.
-            key = result.judgement.symptom, result.judgement.symptom == "value" and result.case.datasets[result.index].kind
+            key = (
+                result.judgement.symptom,
+                result.judgement.symptom == "value" and result.case.datasets[result.index].kind,
+            )
             if key not in done:
                 done[key] = _culprit(result, runner, options)
             if isinstance(culprit := done[key], str):

@@ -14,9 +14,10 @@ from ..reference.dtypes import CODES, NAMES, STRING
 from ..reference.evaluation import as_data
 from ..reference.graph import Graph
 from ..reports.records import Finding
-from ..reports.terminal import backend_line, headline
+from ..reports.wording import backend_line, headline
 from .backends.backend import CPU
 from .judge import tolerance
+from .reproducer_page import page_context
 from .runner import Runner
 from .storage import complete_model, save_case
 from .trials import Result
@@ -84,6 +85,7 @@ def write_finding(folder: Path, finding: Finding, result: Result, runner: Runner
         expected=_section(dict(zip(names, map(as_data, expected), strict=False))) or f"undefined: {result.expected}",
         actual=_section(dict(zip(names, result.actual or [], strict=False))),
         notes=result.notes,
+        in_browser=bool(runner.backend.web_provider),
     )
     (folder / "report.md").write_text(report, "utf-8")
 
@@ -98,7 +100,11 @@ def _section(values: dict[str, Any]) -> str:
 
 
 def write_script(folder: Path, result: Result, runner: Runner, options: SessionOptions) -> Path:
-    """Writes repro.py beside a saved case."""
+    """Writes repro.py beside a saved case, or for a browser repro.html."""
+    if runner.backend.web_provider:
+        page = _TEMPLATES.get_template("repro.html.jinja").render(page_context(result, runner, options))
+        (folder / "repro.html").write_text(page, "utf-8")
+        return folder / "repro.html"
     literals, trial, backend = _Literals(folder), result.trial, runner.backend
     runs = [
         (

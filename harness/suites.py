@@ -6,10 +6,10 @@ from typing import NamedTuple
 from ..cases.case import Case
 from ..cases.generation import cells, generate
 from ..cases.graphs.generation import generate_graphs, graph_ops
-from ..reports.records import GRAPHS
 from ..cases.pinned import PINNED
 from ..cases.sketch import DATASETS
 from ..cases.strategy import STRATEGIES
+from ..reports.records import GRAPHS
 from .workers.protocol import UNOPTIMIZED, SessionOptions
 
 

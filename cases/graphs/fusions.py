@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...reference.dtypes import BY_CODE, CODES, FLOAT32, INT64, INT8, UINT8
+from ...reference.dtypes import BY_CODE, CODES, FLOAT32, INT8, INT64, UINT8
 from ..values import Shape, between, tame
 from .builder import Builder, Wire
 from .near_misses import NO_OPS, require

@@ -33,7 +33,7 @@ def _families(op: str, dtype: DType) -> list[Pattern]:
     """What may build a graph around the operator; each is listed as often as it is to come."""
     patterns = [pattern for pattern, ops in PATTERNS.items() if op in ops]
     families = [between_transposes, folded_or_repeated, random_graph, random_graph]
-    families += [layout_graph] * (3 if op in LAYOUT_SENSITIVE + REMAPPED else 1)
+    families += [layout_graph] * (3 if op in (LAYOUT_SENSITIVE + REMAPPED).split() else 1)
     families += [quantized_group] * (12 if op.endswith("uantizeLinear") else 4 if dtype == FLOAT32 else 0)
     return patterns * max(1, 8 // max(len(patterns), 1)) + families
 

@@ -10,13 +10,14 @@ from .builder import LAST_ONLY, Builder, Wire
 
 LAYOUT_SENSITIVE = (
     "Conv Conv Conv ConvTranspose MaxPool AveragePool GlobalAveragePool GlobalMaxPool BatchNormalization "
-    "InstanceNormalization Resize DepthToSpace SpaceToDepth GridSample LRN"
-).split()
+    "InstanceNormalization Resize DepthToSpace SpaceToDepth GridSample LRN "
+)
 # When a Transpose is pushed through these, their axes, pads and broadcasts must be remapped.
 REMAPPED = (
     "Transpose Transpose Transpose Split Concat Slice Pad Softmax LogSoftmax ReduceSum ReduceMean ReduceMax ArgMax "
-    "Add Mul Sub Where Tile Squeeze Unsqueeze Reshape Gather Shape Relu Sigmoid Clip QuantizeLinear DequantizeLinear"
-).split()
+    "Add Mul Sub Where Tile Squeeze Unsqueeze Reshape Gather Shape Relu Sigmoid Clip QuantizeLinear DequantizeLinear "
+)
+COMMON = LAYOUT_SENSITIVE + REMAPPED + "Cast Div MatMul Neg Expand Flatten Identity"
 # Either side of the CPU provider's NCHWc blocks of 8 and 16.
 CHANNELS = (1, 2, 3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 32)
 
@@ -47,7 +48,11 @@ def _around_focus(g: Builder, next_op: Callable[[], str], size: int) -> None:
 
 def _image(g: Builder) -> Shape:
     spatial = g.draw.pick((2, 2, 2, 2, 1, 3))
-    return g.draw.pick((1, 1, 2)), g.draw.pick(CHANNELS), *(g.draw.integer(2, 9 - 2 * spatial + 2) for _ in range(spatial))
+    return (
+        g.draw.pick((1, 1, 2)),
+        g.draw.pick(CHANNELS),
+        *(g.draw.integer(2, 9 - 2 * spatial + 2) for _ in range(spatial)),
+    )
 
 
 def layout_graph(g: Builder) -> None:
@@ -91,9 +96,8 @@ def _chainable() -> Sequence[str]:
 
 def random_graph(g: Builder) -> None:
     g.input(g.draw.shape(0, 5, most=1024, empty=g.draw.chance(0.3)))
-    common = REMAPPED + LAYOUT_SENSITIVE + ["Cast", "Div", "MatMul", "Neg", "Expand", "Flatten", "Identity"]
     size = g.draw.pick((2, 2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 10, 12))
-    _around_focus(g, lambda: g.one_of(g.draw.pick((common, _chainable()[:256]))), size)
+    _around_focus(g, lambda: g.one_of(g.draw.pick((COMMON, _chainable()[:256]))), size)
 
 
 def folded_or_repeated(g: Builder) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 from onnx import AttributeProto
 
 from ...reference.dtypes import CODES, FLOATS
-from ...reference.schemas import schema
 from ..draw import Reject
 from ..strategy import fixed, tensor
 from ..values import Shape, Values, anything

@@ -1,7 +1,7 @@
 """DequantizeLinear, an operator, QuantizeLinear: the groups that NPUs take, and that onnxruntime fuses."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
