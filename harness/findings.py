@@ -8,7 +8,7 @@ from pathlib import Path
 from ..cases.case import Case
 from ..cases.merging import side_by_side
 from ..reports.files import short_hash, slug
-from ..reports.records import Finding, Rule, Unit
+from ..reports.records import GRAPHS, Finding, Rule, Unit
 from ..reports.verdicts import DEATHS, Verdict
 from .causes import Cause
 from .evidence import Evidence
@@ -21,7 +21,7 @@ from .shrinking import Fails, shrink, size
 from .trials import Result, Trial
 from .workers.protocol import SessionOptions
 
-SHRINK_SECONDS, SHRINK_SECONDS_KNOWN, COMPANY_SECONDS = 8.0, 0.5, 20.0
+SHRINK_SECONDS, SHRINK_SECONDS_KNOWN, COMPANY_SECONDS = 8.0, 0.1, 20.0
 UNEXPLAINED, IN_COMPANY = "unexplained", "beside_another"
 
 
@@ -44,19 +44,25 @@ class Investigator:
 
     def explain(self, seed: int, searched: float) -> tuple[list[Rule], list[Finding]]:
         """`searched` is how many seconds the search took."""
-        causes = refine(self.evidence, self.packer, self.prepare, f"{seed}/{self.unit.op}", searched)
+        causes = refine(self.evidence, self.packer, self.prepare, f"{seed}/{self.unit.op}", searched, self._is_old)
         findings = [self.finding(cause) for cause in causes if cause.outcome.verdict.failed]
         for entanglement in {e.verdict: e for e in self.packer.entanglements}.values():
             findings += filter(None, [self.entangled(entanglement)])
         return [cause.as_rule() for cause in causes], findings
 
+    def _is_old(self, cause: Cause) -> bool:
+        """Whether it is a known issue, or a fault of graphs that the search of another operator has met."""
+        return cause.outcome.issue is not None or (self.unit.suite == GRAPHS and cause.outcome in self.runner.met)
+
     def finding(self, cause: Cause) -> Finding:
         # The gravest verdict makes the plainest reproducer, and a generated case can be shrunk.
         first = min(cause.results, key=lambda r: (r.verdict is Verdict.IMPRECISE, not r.case.recipe, size(r)))
         rule, fails = str(cause.condition or UNEXPLAINED), self._failing_like(first, cause)
-        if cause.outcome.issue:
+        if self._is_old(cause):
             quick = first.verdict not in DEATHS
             return self._record(cause, rule, shrink(first, fails, SHRINK_SECONDS_KNOWN) if quick else first)
+        if self.unit.suite == GRAPHS:
+            self.runner.met.add(cause.outcome)
         smallest = shrink(first, fails, SHRINK_SECONDS)
         for result in dict.fromkeys([smallest, first]):
             self.runner.close()

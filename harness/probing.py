@@ -4,7 +4,7 @@ import itertools
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ..cases.case import Case
 from ..cases.features import features
@@ -20,23 +20,28 @@ SECONDS = 4.0
 WORTH_PROBING = 32  # graphs; a smaller search is a smoke test, which does not need sharp support rules
 
 
-def allowance(causes: list[Cause], evidence: Evidence, searched: float) -> float:
+def allowance(causes: Iterable[Cause], evidence: Evidence, searched: float) -> float:
     """How many seconds to probe for."""
-    if any(cause.outcome.verdict.failed and not cause.outcome.issue for cause in causes):
+    if any(cause.outcome.verdict.failed for cause in causes):
         return SECONDS
     worthwhile = sum(map(len, evidence.samples.values())) >= WORTH_PROBING
     return min(SECONDS, max(searched / 2, 0.25)) if worthwhile else 0
 
 
 def refine(
-    evidence: Evidence, packer: Packer, prepare: Callable[[Case], Trial | None], seed: str, searched: float
+    evidence: Evidence,
+    packer: Packer,
+    prepare: Callable[[Case], Trial | None],
+    seed: str,
+    searched: float,
+    is_old: Callable[[Cause], bool],
 ) -> list[Cause]:
     """The causes, once a round of probes has left their rules as they were, or time is up."""
     rng, causes = random.Random(seed), all_causes(evidence.samples)
-    deadline = time.monotonic() + allowance(causes, evidence, searched)
+    deadline = time.monotonic() + allowance(itertools.filterfalse(is_old, causes), evidence, searched)
     tested: set[object] = set()
     for _ in range(ROUNDS):
-        untested = [c for c in causes if not c.outcome.issue and (c.outcome, c.condition) not in tested]
+        untested = [c for c in causes if not is_old(c) and (c.outcome, c.condition) not in tested]
         if not untested or time.monotonic() >= deadline:
             break
         # Failures first, and a little of each in turn: on a slow backend, time runs out.

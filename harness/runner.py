@@ -32,6 +32,7 @@ class Runner:
 
     def __init__(self, backend: Backend, worker: Worker) -> None:
         self.backend, self.worker, self.latitude = backend, worker, latitude_of(backend)
+        self.met: set[object] = set()  # the faults of graphs that have been investigated on it
         self._confirmed_deaths: set[object] = set()
 
     @cached_property

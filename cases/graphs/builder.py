@@ -89,6 +89,8 @@ class Builder:
 
     def instance(self, op: str, x: Wire | None = None) -> tuple[Draw, NodeSpec]:
         """A node from the operator's own strategy, that takes `x` first."""
+        if op not in STRATEGIES:
+            raise Reject
         draw = self._draw_for(op, x.dtype if x else self.dtype, x)
         spec = STRATEGIES[op][1](draw)
         if x is None:
