@@ -4,7 +4,7 @@ from .draw import Draw
 from .strategy import NodeSpec, instances, node, tensor
 
 
-@instances("Softmax")
+@instances("Softmax", "LogSoftmax", "Hardmax")
 def softmax(draw: Draw) -> NodeSpec:
     shape = draw.shape(min_rank=1)
     axis = draw.axis(len(shape))

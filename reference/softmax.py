@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from .approx import Approx
 from .evaluation import operator
 
@@ -28,3 +30,27 @@ def probabilities(x: Approx, axis: int) -> Approx:
 @operator("Softmax")
 def softmax(x: Approx, *, axis: int, version: int) -> Approx:
     return along_axis(probabilities, x, axis, version)
+
+
+def log_probabilities(x: Approx, axis: int) -> Approx:
+    shifted = below_maximum(x, axis)
+    return (shifted - shifted.exp().sum(axis, keepdims=True).log()).finite_only()
+
+
+@operator("LogSoftmax")
+def log_softmax(x: Approx, *, axis: int, version: int) -> Approx:
+    return along_axis(log_probabilities, x, axis, version)
+
+
+def _first_maximum(x: Approx, axis: int) -> Approx:
+    greatest = x.value == x.max(axis, keepdims=True).value
+    least, most = x.interval()
+    contenders = ~(most < least.max(axis, keepdims=True, initial=-math.inf))
+    inexact = (contenders & (x.bound > 0)).any(axis, keepdims=True) & (contenders.sum(axis, keepdims=True) > 1)
+    unordered = (np.isnan(x.value) | np.isinf(x.bound)).any(axis, keepdims=True)
+    return Approx(greatest & (greatest.cumsum(axis) == 1), x.dtype).open_where((contenders & inexact) | unordered)
+
+
+@operator("Hardmax")
+def hardmax(x: Approx, *, axis: int, version: int) -> Approx:
+    return along_axis(_first_maximum, x, axis, version)
