@@ -6,14 +6,14 @@ import numpy as np
 
 from .approx import Approx, Undefined, apply
 from .branching import holds, maximum, minimum, select
-from .dtypes import FLOAT32, FLOATS, limits
+from .dtypes import FLOAT32, FLOAT64, FLOATS, limits
 from .evaluation import operator
 from .unary import monotonic
 
 
 def _constant(number: float, x: Approx) -> Approx:
     """A constant of the prose, which the operator's function body holds in float32 whatever the type."""
-    return x.like(number).widen(abs(number - float(np.float32(number))))
+    return x.like(number).widen(abs(number) * 2.0**-24 * (x.dtype == FLOAT64))
 
 
 def _gated(x: Approx, gate: Approx) -> Approx:
@@ -68,7 +68,7 @@ def shrink(x: Approx, *, bias: float, lambd: float) -> Approx:
     if x.dtype in FLOATS:
         level, up, down = x, x + bias, x - bias
     else:
-        level = Approx(x.value, np.dtype(float), x.error)
+        level = Approx(x.value, FLOAT64, x.error)
         # The text does not say how an integer takes a fractional bias.
         usable = bias.is_integer() and abs(bias) <= limits(x.dtype)[1]
         step = x.like(abs(bias) if usable else 0).open_where(not usable)

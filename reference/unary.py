@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from .approx import SAFETY, Approx, Array, apply
+from .branching import exactly
 from .casting import overflowing
-from .dtypes import BOOL
+from .dtypes import BOOL, FLOATS
 from .evaluation import operator
 from .latitude import precision
 
@@ -37,6 +38,9 @@ MONOTONIC: dict[str, tuple[Callable[[Array], Any], float]] = {
 
 def monotonic(op: str, x: Approx) -> Approx:
     function, absolute = MONOTONIC[op]
+    if x.dtype not in FLOATS:  # Erf-9 takes integers, and does not say how its result is rounded
+        rough = function(x.value.astype(float))
+        return exactly(np.rint(rough), x.dtype, x).widen(rough != 0)
     return apply(op.lower(), function, x, absolute=absolute)
 
 
