@@ -11,9 +11,9 @@ from .values import ORDINARY, SPECIAL, Shape, Values, among, anything, between, 
 
 
 def operands(draw: Draw, first: Values = anything, second: Values = anything) -> tuple[Input, Input]:
-    shape = draw.shape()
+    leading, shape = draw.follows_another, draw.shape()
     other = draw.broadcastable_with(shape)
-    if draw.chance(0.25):
+    if draw.chance(0.25) and not leading:
         shape, other = other, shape
     return tensor(shape, first), tensor(other, second)
 
@@ -23,14 +23,20 @@ def binary(draw: Draw) -> NodeSpec:
     return node(*operands(draw))
 
 
-def _division(draw: Draw) -> tuple[Input, Input]:
+def _harmless_divisors(rng: Generator, dtype: DType, shape: Shape, kind: str) -> Array:
+    """No -1 among extremes either: the least integer's quotient would leave the whole data set undefined."""
+    values = divisors(rng, dtype, shape, kind)
+    return np.where(values == -1, 7, values).astype(dtype) if kind == "extreme" and dtype not in FLOATS else values
+
+
+def _division(draw: Draw, usual: Values) -> tuple[Input, Input]:
     # An integer division by zero has no result, but must not kill the process either.
-    return operands(draw, second=anything if draw.chance(1 / 32) else divisors)
+    return operands(draw, second=anything if draw.chance(1 / 64) else usual)
 
 
 @instances("Div")
 def div(draw: Draw) -> NodeSpec:
-    return node(*_division(draw))
+    return node(*_division(draw, divisors if draw.chance(0.15) else _harmless_divisors))
 
 
 @instances("Mod")
@@ -41,7 +47,7 @@ def mod(draw: Draw) -> NodeSpec:
         fmod = 1
     else:  # version 13 reserves fmod=1 for floats
         fmod = draw.option(0) if draw.version == 13 else draw.option(0, 1)
-    return node(*_division(draw), fmod=fmod)
+    return node(*_division(draw, divisors), fmod=fmod)
 
 
 def _exponents(rng: Generator, dtype: DType, shape: Shape, kind: str) -> Array:

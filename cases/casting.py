@@ -81,7 +81,9 @@ def cast(draw: Draw) -> NodeSpec:
 def bit_cast(draw: Draw) -> NodeSpec:
     target = draw.pick([dtype for dtype in draw.schema.dtypes["T2"] if bit_width(dtype) == bit_width(draw.dtype)])
 
-    def zeros_and_ones(rng: Generator, dtype: DType, shape: Shape, kind: str) -> Array:
-        return anything(rng, BOOL, shape, kind).view(dtype)
+    def patterns(rng: Generator, dtype: DType, shape: Shape, kind: str) -> Array:
+        """The bits of the target type's own values."""
+        return anything(rng, target, shape, kind).view(dtype)
 
-    return node(tensor(draw.shape(), zeros_and_ones if target == BOOL else anything), to=CODES[target])
+    aimed = target == BOOL or (draw.dtype in INTEGERS and draw.chance(0.95))
+    return node(tensor(draw.shape(), patterns if aimed else anything), to=CODES[target])

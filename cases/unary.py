@@ -2,6 +2,7 @@
 
 import math
 
+from ..reference.dtypes import INTEGERS
 from .draw import Draw
 from .strategy import NodeSpec, instances, node, tensor
 from .values import Values, among, anything, between, nonnegative
@@ -23,7 +24,10 @@ NON_FINITE = among(math.inf, -math.inf, math.nan, -math.nan, 0, 1, -1)
 
 @instances(*DOMAINS)
 def function(draw: Draw) -> NodeSpec:
-    return node(tensor(draw.shape(), draw.pick((DOMAINS[draw.schema.op], anything))))
+    values = draw.pick((DOMAINS[draw.schema.op], anything))
+    if draw.schema.op == "Erf" and draw.dtype in INTEGERS:  # only the result at 0 is a whole number
+        values = among(0, 0, 0, 1, 7)
+    return node(tensor(draw.shape(), values))
 
 
 @instances("IsInf", "IsNaN")

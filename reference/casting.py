@@ -76,13 +76,12 @@ def _to_power_of_two(x: Approx, saturate: bool, round_mode: str) -> Approx:
 
 def _to_integer(x: Approx, dtype: DType) -> Approx:
     low, high = limits(dtype)
+    least, most = (end.astype(float) for end in x.interval())
     if x.dtype not in FLOATS:
         value = x.value.astype(carrier(dtype))
         if bit_width(dtype) < 8:
             value = (value - low & high - low) + low
-        least, most = x.interval()
         return Approx(value, dtype, x.error).open_where((x.bound > 0) & ((least < low) | (most > high)))
-    least, most = x.interval()
     fits = (least >= low) & (most < float(high + 1))
     whole = x.step(np.trunc)
     if bit_width(dtype) < 8:  # ONNX's note on 4-bit integers rounds to the nearest even instead
@@ -111,9 +110,8 @@ def _printed(x: Approx) -> Approx:
 
     def check(actual: Array) -> str | None:
         pairs = zip(actual.ravel().tolist(), numbers, reaches, strict=True)
-        return next(
-            (f"{n!r} is written as {word!r}" for word, n, reach in pairs if not _reads_as(word, n, reach)), None
-        )
+        wrong = (f"{n!r} is written as {word!r}" for word, n, reach in pairs if not _reads_as(word, n, reach))
+        return next(wrong, None)
 
     result = Approx(np.array([str(n) for n in numbers], STRING).reshape(x.shape), STRING, OPEN)
     return result if x.dtype == BOOL or np.isinf(x.bound).any() else result.plausible(check)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .approx import Approx, Undefined
-from .branching import maximum, minimum
+from .branching import exactly, maximum, minimum
 from .casting import E8M0, converted, to_minifloat
 from .dtypes import BY_CODE, FLOAT32, FLOAT64, FLOATS, INT32, UINT8, DType, limits
 from .evaluation import operator
@@ -112,9 +112,6 @@ def dynamic_quantize_linear(x: Approx) -> tuple[Approx, Approx, Approx]:
     if not x.size or not np.isfinite(x.value).all():
         raise Undefined("the input has no finite range")
     low, high = minimum(-(-x).max(), 0), maximum(x.max(), 0)
-    if low.value == high.value:
-        scale = x.like(1).open_where(x.bound.any())
-    else:
-        scale = (high - low) / 255
+    scale = exactly(1, x.dtype, low, high) if low.value == high.value else (high - low) / 255
     zero_point = _saturated(_quotient(-low, scale).step(np.rint), None, UINT8)
     return _saturated(_quotient(x, scale).step(np.rint), zero_point, UINT8), scale, zero_point
