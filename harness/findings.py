@@ -13,7 +13,7 @@ from ..reports.verdicts import DEATHS, Verdict
 from .causes import Cause
 from .evidence import Evidence
 from .optimizers import blame
-from .packing import Entanglement, Packer
+from .packing import PACK_SIZE, Entanglement, Packer
 from .probing import refine
 from .reproducer import describe, write_finding
 from .runner import Runner
@@ -116,8 +116,12 @@ class Investigator:
 
         failing = {r.trial for o, rs in self.evidence.samples.items() if o.verdict is not Verdict.PASS for r in rs}
         company = self.packer.company(victim or others[0])
-        group = [t for t in others if self.packer.company(t) == company and t.defined and t not in failing][:200]
-        best, chunk = together(group) if group else None, len(group) // 2
+        fitting = [t for t in others if self.packer.company(t) == company and t.defined and t not in failing]
+        best, group = None, []
+        for count in sorted({min(count, len(fitting)) for count in (6, PACK_SIZE, 200)} - {0}):
+            if best := together(group := fitting[:count]):
+                break
+        chunk = len(group) // 2
         while best and chunk and time.monotonic() < deadline:
             for start in range(0, len(group), chunk):
                 rest = group[:start] + group[start + chunk :]

@@ -61,8 +61,8 @@ class Term:
         return {self.feature}
 
     def __str__(self) -> str:
-        if self.sign == "==" and isinstance(self.values[0], bool):
-            return self.feature if self.values[0] else f"not {self.feature}"
+        if self.sign in ("==", "!=") and self.values[0] is True:
+            return self.feature if self.sign == "==" else f"not {self.feature}"
         text = ", ".join(map(_literal, self.values))
         return f"{self.feature} {self.sign} " + (f"[{text}]" if self.sign.endswith("in") else text)
 

@@ -97,9 +97,9 @@ class _Table:
                 if len(numbers) > FEW_VALUES and value not in (0, 1, None):
                     continue  # that a size is just 63 is chance far more often than cause
                 if rows & self.positive:
-                    yield self._part(feature, "==", value)
-                if rows & self.negative and not isinstance(value, bool):
-                    yield self._part(feature, "!=", value, extra=0.2)
+                    yield self._part(feature, "==", value, extra=0.1 * (value is False))
+                if rows & self.negative and value is not False:
+                    yield self._part(feature, "!=", value, extra=0.2 * (value is not True))
             for below, above in itertools.pairwise(numbers):
                 if column[below] & self.positive:
                     yield self._part(feature, "<=", below, extra=0.1)

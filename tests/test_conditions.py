@@ -31,8 +31,22 @@ def test_meaning(text, holds):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "rank = 3", "1 < rank < 4", "rank < big", "rank in 3", "rank == [3]", "exit()", "rank + 1 == 2", "a\0"]
-    + ["(" * 500 + "a" + ")" * 500, "not " * 900 + "a", "a." * 1500 + "b", "-" * 3000 + "1", "a" * 5000],
+    [
+        "",
+        "rank = 3",
+        "1 < rank < 4",
+        "rank < big",
+        "rank in 3",
+        "rank == [3]",
+        "exit()",
+        "rank + 1 == 2",
+        "a\0",
+        "(" * 500 + "a" + ")" * 500,
+        "not " * 900 + "a",
+        "a." * 1500 + "b",
+        "-" * 3000 + "1",
+        "a" * 5000,
+    ],
 )
 def test_nonsense_gets_a_clear_error(text):
     with pytest.raises(BadInput, match="condition"):

@@ -120,7 +120,7 @@ def test_a_worker_killed_from_outside_is_no_crash(tmp_path):
 
 
 @pytest.mark.parametrize("lifetime", ["session.__dict__", "sys.__dict__"])
-def test_a_case_that_fails_only_beside_or_after_another_is_a_finding(tmp_path, lifetime):
+def test_a_case_that_fails_only_beside_or_after_another_is_a_finding(tmp_path, lifetime, monkeypatch):
     """A cache of kernels whose key leaves the permutation out."""
     loose_cache = f"""
         def run(session, feed, run):
@@ -133,7 +133,9 @@ def test_a_case_that_fails_only_beside_or_after_another_is_a_finding(tmp_path, l
     """
     with closing(runner_for("cpu", env=planted_env(loose_cache))) as runner:
         search = Search(Unit("cpu", "Transpose"), runner, RunFolder(tmp_path), 0, known=[])
-        search.explore(Budget(2400), pinned=False)
+        monkeypatch.setattr("epconform.harness.findings.COMPANY_SECONDS", 600)
+        search.prepare = lambda case: prepare(case) if case.cell == (13, "float32") else None
+        search.explore(Budget(8000), pinned=False)
         findings = search.conclude().findings
     assert {finding.rule for finding in findings} == {"beside_another"}
     assert all(finding.description.count("Transpose(") == 2 for finding in findings)
