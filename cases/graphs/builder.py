@@ -81,6 +81,7 @@ class Builder:
         dtype = next((operand.dtype for operand in operands if isinstance(operand, Wire)), self.dtype)
         wired = [self.constant(x, dtype) if isinstance(x, int | float) else x for x in operands]
         draw = self._draw_for(op, dtype)
+        named |= {name: replace(fixed(v), constant=0.95) for name, v in named.items() if isinstance(v, list)}
         spec = node(*(x.name if isinstance(x, Wire) else x for x in wired), **named)
         return _first(self.add(draw, spec))
 

@@ -5,7 +5,7 @@ from functools import cache
 
 from ..draw import Reject
 from ..strategy import STRATEGIES, Input
-from ..values import Shape
+from ..values import Shape, anything
 from .builder import LAST_ONLY, Builder, Wire
 
 LAYOUT_SENSITIVE = (
@@ -86,7 +86,7 @@ def between_transposes(g: Builder) -> None:
 
 def _is_like(item: object, x: Wire, dtype: object) -> bool:
     plain = isinstance(item, Input) and item.content is None and not item.containers and item.dtype is None
-    return plain and item.values.__name__ == "anything" and len(item.shapes[0]) == x.rank and dtype == x.dtype
+    return plain and item.values is anything and len(item.shapes[0]) == x.rank and dtype == x.dtype
 
 
 @cache

@@ -25,7 +25,7 @@ NO_OPS: dict[str, Callable[[Builder, Wire], Wire]] = {
     "Reshape": lambda g, x: g.op("Reshape", x, shape=list(x.shape)),
     "Expand": lambda g, x: g.op("Expand", x, shape=[g.draw.pick((1, size)) for size in x.shape]),
     "Transpose": lambda g, x: g.op("Transpose", x, perm=list(range(x.rank)) or None),
-    "Slice": lambda g, x: g.op("Slice", x, starts=[0], ends=[2**63 - 1], axes=[g.draw.integer(0, x.rank - 1)]),
+    "Slice": lambda g, x: g.op("Slice", x, starts=[0], ends=[2**31 - 1], axes=[g.draw.integer(0, x.rank - 1)]),
     "Concat": lambda g, x: g.op("Concat", x, axis=g.draw.integer(0, x.rank - 1)),
 }
 
