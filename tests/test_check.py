@@ -3,13 +3,13 @@ import json
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
-
 from bug_reports import HEADER, answer, refusal
+from onnx import numpy_helper
+from support import epconform, need, write_planted_config
+
 from epconform.harness.checking.network import load_network
 from epconform.harness.storage import load_case
 from epconform.reports.errors import BadInput
-from support import epconform, need, write_planted_config
 
 WEIGHTS = np.random.default_rng(1).uniform(0.1, 0.2, (3, 24, 24)).astype(np.float32)
 LAYERS = """

@@ -48,8 +48,12 @@ def place(walk: Walk, reply: Reply) -> Partitioning | None:
             made.setdefault(node.provider, Counter())[node.op] += 1
     took_nothing = all(node.provider != provider for node in reply.placed)
     for row in walk.rows.values():
-        if row.part and (row.provider or (took_nothing and row.alone.message != FOLDED)):
+        if not row.part:
+            continue
+        if row.provider or (took_nothing and not row.sizing):
             _reconcile(walk, row, row.part)
+        elif row.verdict is Verdict.UNSUPPORTED or (row.verdict is Verdict.PASS and row.sizing):
+            row.judgement = unjudged("optimized away: in the model, no provider is asked to run it")
     return _partitioning(reply.executed, provider, {name: dict(ops.most_common()) for name, ops in made.items()})
 
 
