@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -13,6 +14,9 @@ from ..reports.files import lines_of, plain_keys, read_toml
 from .backends.backend import Backend
 from .backends.catalog import BUILT_IN
 from .backends.latitudes import latitude_of
+
+T, R = TypeVar("T", bound=msgspec.Struct), TypeVar("R")
+_NATIVE_ONLY, _BROWSER_ONLY = {"python", "library", "plugin", "ssh"}, {"dist", "browser", "browser_args"}
 
 
 @dataclass
@@ -46,32 +50,64 @@ def load_config(path: Path | None = None) -> Config:
 
 def _read(path: Path) -> Config | None:
     content, text = read_toml(path)
-    tool = content.get("tool")
-    table = plain_keys(tool).get("epconform") if isinstance(tool, dict) else None
-    if table is None and path.name == "pyproject.toml":
-        return None
-    line = next(iter(lines_of(r"\[tool\.epconform", text)), 1)
+    line = next(iter(lines_of(r"\[\s*tool\.epconform", text)), 1)
     try:
-        table = content if table is None else table
-        file = msgspec.convert(plain_keys(table) if isinstance(table, dict) else table, _File)
+        tool = next((value for key, value in content.items() if key.lower() == "tool"), None)
+        tables = [value for key, value in tool.items() if key.lower() == "epconform"] if isinstance(tool, dict) else []
+        if not tables and path.name == "pyproject.toml":
+            return None
+        table = tables[0] if tables else content
+        file = _converted(plain_keys(table) if isinstance(table, dict) else table, _File)
         config = Config()
         config.known, config.support = (path.parent / name if name else None for name in (file.known, file.support))
         config.plugins = [located(p, path.parent.absolute()) if p.endswith(".py") else p for p in file.plugins]
         for name, entry in file.backends.items():
-            line = next(iter(lines_of(rf".*backends\.[\"']?{re.escape(name)}\b", text)), line)
+            quoted = rf"[\"']?{re.escape(name)}[\"']?\s*[].=]"
+            line = next(iter(lines_of(rf"(?:\[?[\w.\s]*backends\s*\.\s*)?{quoted}", text)), line)
             config.backends[name] = _backend(name, plain_keys(entry), config, path.parent.absolute())
         return config
-    except (BadInput, msgspec.ValidationError) as error:
+    except BadInput as error:
+        if isinstance(error, _BadKey):
+            key = re.escape(error.key).replace("_", "[-_]")
+            line = next((at for at in lines_of(rf"(?:\[.*\.)?[\"']?{key}[\"']?\s*[].=]", text) if at >= line), line)
         raise BadInput(f"{path}:{line}: {error}") from None
+
+
+class _BadKey(BadInput):
+    def __init__(self, key: str, problem: object) -> None:
+        super().__init__(f"{key}: {problem}")
+        self.key = key
+
+
+def _converted(table: Any, kind: type[T]) -> T:
+    for key in table if isinstance(table, dict) else ():
+        _checked(key, find_name, "setting", key, kind.__struct_fields__)
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        key = re.match(r"\w+", place)
+        raise (_BadKey(key[0], problem) if key else BadInput(problem)) from None
+
+
+def _checked(key: str, function: Callable[..., R], *arguments: Any) -> R:
+    try:
+        return function(*arguments)
+    except BadInput as error:
+        raise _BadKey(key, error) from None
 
 
 def _backend(name: str, entry: dict[str, Any], config: Config, folder: Path) -> Backend:
     """An entry that `extends` another backend, or has a built-in one's name, starts from that."""
     if "@" in name or not name.strip():
         raise BadInput(f"{name!r} cannot name a backend: @ stands before a version")
+    if name.casefold() in map(str.casefold, config.backends):
+        raise BadInput(f"{name!r} is defined twice, in different spellings")
     defined = BUILT_IN | config.backends
     parent = entry.pop("extends", name if name.casefold() in BUILT_IN else None)
-    base = msgspec.to_builtins(defined[find_name("backend", str(parent), defined)]) if parent else {}
+    base = (
+        msgspec.to_builtins(defined[_checked("extends", find_name, "backend", str(parent), defined)]) if parent else {}
+    )
     for key in entry.keys() & {"options", "env"}:
         if isinstance(entry[key], dict):
             entry[key] = base.get(key, {}) | {option: _as_text(value) for option, value in entry[key].items()}
@@ -80,8 +116,12 @@ def _backend(name: str, entry: dict[str, Any], config: Config, folder: Path) -> 
             entry[key] = located(entry[key], folder, on_path=key in ("python", "browser"))
     if isinstance(entry.get("latitude"), dict):
         entry["latitude"] = plain_keys(entry["latitude"])
-    backend = msgspec.convert(base | entry | {"name": name}, Backend)
-    latitude_of(backend)
+    backend = _converted(base | entry | {"name": name}, Backend)
+    _checked("latitude", latitude_of, backend)
+    for key in entry.keys() & (_NATIVE_ONLY if backend.web_provider else _BROWSER_ONLY):
+        raise _BadKey(key, f"{name} is {'a' if backend.web_provider else 'not a'} browser backend")
+    if backend.web_provider and not backend.bundles:
+        raise BadInput(f"{name} needs `bundles`, or `extends` with a browser backend")
     return backend
 
 
@@ -89,7 +129,7 @@ def located(path: str, folder: Path, on_path: bool = False) -> str:
     """An absolute path, links unresolved: a virtual environment's interpreter is one."""
     if on_path and not re.search(r"[/\\]", path):
         return path
-    return os.path.normpath(folder / Path(path).expanduser())
+    return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def _as_text(value: Any) -> Any:

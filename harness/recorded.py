@@ -22,7 +22,8 @@ from .corpus import Entry, read_corpus
 from .plan import claim_folder
 from .runner import Runner
 from .search import Search
-from .storage import load_case, read_proto
+from .storage import load_case
+from .tensor_files import read_proto
 from .trials import Judgement, Result, Trial
 from .workers.protocol import Job, Placed, Reply, SessionOptions, Step
 

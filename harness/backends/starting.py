@@ -33,7 +33,7 @@ PLUGIN_HOSTS = ("onnxruntime", "onnxruntime<1.27")
 
 
 @cache
-def installed_providers(python: str | None = None) -> list[str]:
+def installed_providers(python: str | None) -> list[str]:
     worker = NativeWorker(replace(BUILT_IN["cpu"], python=python))
     try:
         # The Azure provider calls web services, and has no operator of ONNX's.
@@ -90,7 +90,7 @@ def _interpreters(backend: Backend, install: bool) -> Iterator[Backend]:
 def _has_provider(backend: Backend) -> bool:
     if "PYTHONPATH" in backend.env or backend.provider == CPU:
         return "PYTHONPATH" in backend.env or find_spec("onnxruntime") is not None
-    return backend.provider in installed_providers()
+    return backend.provider in installed_providers(None)
 
 
 def _drivers(backend: Backend, install: bool) -> Iterator[Backend]:

@@ -6,8 +6,7 @@ const ARRAYS = {
   int16: Int16Array, uint16: Uint16Array, int32: Int32Array, uint32: Uint32Array,
   int64: BigInt64Array, uint64: BigUint64Array, float16: Uint16Array, float32: Float32Array, float64: Float64Array,
 };
-const sessions = {}, devices = [];
-let said = [], faults = [], lost = "", interrupt = () => {};
+let sessions = {}, devices = [], said = [], faults = [], lost = "", interrupt = () => {};
 
 for (const level of ["debug", "log", "info", "warn", "error"]) {
   console[level] = (...parts) => said.length < 100000 && said.push(parts.join(" "));
@@ -22,7 +21,7 @@ if (self.GPUAdapter) {
   adapter.requestDevice = async function (...options) {
     const device = await request.apply(this, options);
     device.addEventListener("uncapturederror", (event) => faults.push(event.error.message));
-    device.lost.then((info) => interrupt(lost = info.message || info.reason));
+    device.lost.then((info) => devices.includes(device) && interrupt(lost = info.message || info.reason));
     devices.push(device);
     return device;
   };
@@ -33,6 +32,15 @@ if (self.GPUAdapter) {
     return create.call(this, { ...descriptor, label: `${descriptor.label ?? ""} #${++pipelines}` });
   };
 }
+
+// Compiling is most of a start, and a restart can spare it.
+const compiled = {};
+WebAssembly.instantiateStreaming = async (source, imports) => {
+  const response = await source;
+  if (compiled[response.url]) response.body.cancel();
+  const module = await (compiled[response.url] ??= WebAssembly.compileStreaming(response));
+  return { module, instance: await WebAssembly.instantiate(module, imports) };
+};
 
 const fromBase64 = (text) => Uint8Array.fromBase64?.(text) ?? Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
 const toBase64 = (bytes) => bytes.toBase64?.() ?? btoa(Array.from(bytes, (b) => String.fromCharCode(b)).join(""));
@@ -54,6 +62,9 @@ function fromTensor({ type, dims, data }) {
 
 const actions = {
   async start({ script, folder, logLevel }) {
+    // Running the bundle again gives a new runtime, with its own heap and device.
+    devices.splice(0).forEach((device) => device.destroy());
+    sessions = {};
     await new Promise((onload, reject) => {
       const onerror = () => reject(new Error(`cannot load ${script}`));
       document.head.append(Object.assign(document.createElement("script"), { src: folder + script, onload, onerror }));

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,23 +32,28 @@ class BrowserWorker:
     def __init__(self, backend: Backend, canary: Job, verbose: bool = False) -> None:
         self.backend, self._canary, self._verbose = backend, canary, verbose
         self._page: Page | None = None
-        self._jobs: int | None = None  # how many this page has had; None: it must be replaced
+        self._jobs: int | None = None  # how many this runtime has had; None: it must be replaced
         self._adapter: dict[str, Any] = {}
         self._poisons: set[str] = set()
 
     def start(self) -> Page:
-        if self._page and not self._page.process.alive:
-            self.close()
-        page = self._page = self._page or Page(self.backend, self._verbose)
-        if self._jobs is None:
-            try:
+        """A page whose runtime is known to be sound."""
+        try:
+            if self._page and self._jobs is None and self._page.process.alive and not self._has_grown(self._page):
+                with suppress(Unavailable):
+                    self._page.restart()
+                    self._keep_canary(self._page)
+            if self._page and not self._page.process.alive:
+                self.close()
+            page = self._page = self._page or Page(self.backend, self._verbose)
+            if self._jobs is None:
                 page.open()
                 self._check_features(page)
                 self._keep_canary(page)
-            except BaseException:
-                self.close()
-                raise
-            self._jobs, self._memory = 0, memory_of(page.process.pid)
+                self._memory = memory_of(page.process.pid)
+        except BaseException:
+            self.close()
+            raise
         return page
 
     def _check_features(self, page: Page) -> None:
@@ -66,7 +72,7 @@ class BrowserWorker:
             other = {node.provider for node in reply.placed} - {self.backend.provider}
             why = f"ran on {min(other)}" if other else f"failed: {last_words(trouble)}"
             raise Unavailable(f"with {bundle_of(self.backend).name}, a trivial model {why}")
-        self._sound = _content(reply.runs[0])
+        self._sound, self._jobs = _content(reply.runs[0]), 0
 
     def describe(self) -> BackendInfo:
         page, backend, bundle = self.start(), self.backend, bundle_of(self.backend)
@@ -99,9 +105,10 @@ class BrowserWorker:
             self.close()  # an answer may still be on its way
             raise
         if sound:
-            self._jobs = None if self._has_grown(page, earlier + 1) else earlier + 1
+            grown = (earlier + 1) % JOBS_BETWEEN_CHECKS == 0 and self._has_grown(page)
+            self._jobs = None if grown else earlier + 1
         elif earlier and not last.death and gist(trouble) not in self._poisons:
-            return self.run(job)  # an earlier case may be to blame: a new page must be poisoned too
+            return self.run(job)  # an earlier case may be to blame: a new runtime must be poisoned too
         elif not last.death:
             self._poisons |= {gist(trouble)} if trouble else set()
             last.error = last.error or ("" if trouble else POISONED)
@@ -117,9 +124,9 @@ class BrowserWorker:
             step = _ran(page, "kept", self._canary.feeds[0], self.backend.timeout, profiled=False).step
         return not step.error and not logged_errors(step.log) and _content(step) == self._sound
 
-    def _has_grown(self, page: Page, jobs: int) -> bool:
+    def _has_grown(self, page: Page) -> bool:
         """A page never gives back its WebAssembly heap or its shaders."""
-        return jobs % JOBS_BETWEEN_CHECKS == 0 and memory_of(page.process.pid) > self._memory + GROWTH
+        return memory_of(page.process.pid) > self._memory + GROWTH
 
     def _run(self, page: Page, job: Job, timeout: float, name: str = "case") -> Reply:
         strict = job.strict and self.backend.provider != CPU

@@ -47,7 +47,7 @@ class Page:
 
     def open(self) -> None:
         """Replaces the page with a new one, and loads the bundle."""
-        backend, self._causes = self.backend, console.Causes()
+        backend = self.backend
         setup = {"executable": backend.browser, "flags": [*FLAGS, *backend.browser_args], "dist": backend.dist}
         try:
             opened, _ = self.process.exchange(frame(setup, []), START_TIMEOUT)
@@ -55,8 +55,13 @@ class Page:
             opened = {"error": f"{death}: {last_words(self.process.logs(0)[0])}"}
         if "error" in opened:
             raise Unavailable(f"cannot start {backend.browser}: {_launch_failure(opened['error'])}")
-        self.browser_version, level = opened["version"], "verbose" if self._verbose else "warning"
-        self.require("start", script=bundle_of(backend).name, folder=opened["address"], logLevel=level)
+        self.browser_version, self._address = opened["version"], opened["address"]
+        self.restart()
+
+    def restart(self) -> None:
+        """Replaces the runtime in the page, which is many times quicker."""
+        self._causes, level = console.Causes(), "verbose" if self._verbose else "warning"
+        self.require("start", script=bundle_of(self.backend).name, folder=self._address, logLevel=level)
 
     def require(self, action: str, **parameters: Any) -> Any:
         step, value, _ = self.step(action, max(START_TIMEOUT / 2, self.backend.timeout), **parameters)
@@ -65,7 +70,7 @@ class Page:
         return value
 
     def step(self, action: str, timeout: float, **parameters: Any) -> Answer:
-        """After a death, `process` is closed unless a new page is enough."""
+        """After a death, `process` is closed unless a restart is enough."""
         try:
             header, body = self.process.exchange(frame({}, [json.dumps([action, parameters]).encode()]), timeout)
             if "error" in header:

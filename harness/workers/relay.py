@@ -3,7 +3,9 @@
 It is a process of its own so that the watchdog of every worker covers playwright and the browser too.
 """
 
+import io
 import os
+import shutil
 import sys
 import threading
 from contextlib import suppress
@@ -17,6 +19,7 @@ from .wire import become_worker, frame, read_frame
 
 SERVED = {".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}
 PAGE_SCRIPT = Path(__file__).parent.parent / "templates" / "page.js"
+BLANK = b'<!doctype html><link rel="icon" href="data:,">'
 FLAGS = [
     "--disable-background-networking",
     "--no-proxy-server",
@@ -38,8 +41,8 @@ class _Bundle(BaseHTTPRequestHandler):
         self.send_response(HTTPStatus.OK)
         self.send_header("Content-Type", SERVED[file.suffix] if file else "text/html")
         self.end_headers()
-        with suppress(ConnectionError):
-            self.wfile.write(file.read_bytes() if file else b'<!doctype html><link rel="icon" href="data:,">')
+        with suppress(ConnectionError), file.open("rb") if file else io.BytesIO(BLANK) as content:
+            shutil.copyfileobj(content, self.wfile)
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

@@ -39,7 +39,7 @@ class RemoteWorker(NativeWorker):
         return process, f"sys.path[:] = filter(None, sys.path); exec({source!a}); {call}\n".encode()
 
     def _understood(self, death: Died, log: str) -> tuple[Died, str]:
-        log, ended, how = log.partition(ENDED.strip("\n"))
+        log, ended, how = log.partition(ENDED)
         if ended:
             how = how.partition("\n")[0]
             told = too_much_memory(self.backend.memory) if how == "memory" else how_it_ended(int(how))

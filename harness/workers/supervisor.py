@@ -15,7 +15,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-ENDED = "\n\x1ethe worker ended: "
+ENDED = "[epconform] the worker ended: "
 
 
 def supervise(bootstrap: str, env: dict[str, str], memory_limit: int) -> None:
@@ -27,7 +27,7 @@ def supervise(bootstrap: str, env: dict[str, str], memory_limit: int) -> None:
         threading.Thread(target=_pass_on, args=(worker, pending), daemon=True).start()
         how = _wait(worker, memory_limit)
     with suppress(OSError):
-        os.write(2, f"{ENDED}{how}\n".encode())
+        os.write(2, f"\n{ENDED}{how}\n".encode())
     os._exit(0)
 
 
