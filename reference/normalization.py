@@ -67,9 +67,12 @@ def batch_normalization(
                 (old * momentum + new * (1 - Approx(momentum, FLOAT32)).cast(coarsest)).cast(mean.dtype).finite_only()
             )
     # Folding the statistics into one gain and one offset is the usual way, and rounds more.
-    gain = along_channels(gain / (spread + epsilon).sqrt(), x)
-    y = data * gain + (along_channels(shift, x) - along_channels(center, x) * gain)
-    overflows = np.isinf((data - along_channels(center, x)).bound)
+    gain, shift, center, deviation = (along_channels(t, x) for t in (gain, shift, center, (spread + epsilon).sqrt()))
+    folded = gain / deviation
+    y = data * folded + (shift - center * folded)
+    # In the text's own order, other steps may overflow.
+    largest = (np.abs(data.value - center.value) + data.bound) * np.maximum(1 / deviation.value, np.abs(gain.value) + 1)
+    overflows = ~(largest < precision(coarsest).largest * 0.99)
     return y.cast(x.dtype).finite_only().open_where(overflows), *running
 
 
