@@ -67,13 +67,13 @@ def _source(draw: Draw, target: DType) -> Input:
 def cast(draw: Draw) -> NodeSpec:
     target = draw.pick(favouring(COMMON, draw.schema.dtypes["T2"]))
     x = _source(draw, target)
-    applies = NAMES[target].startswith("float8") or draw.chance(0.1)
+    idle = draw.chance(0.03)  # attributes that do not apply to the target type are to be ignored
     return node(
         x,
         target_type=tensor(draw.pick(((), (1,), (2, 3), (0,))), dtype=target),
         to=CODES[target],
-        saturate=draw.option(0, 1) if applies else None,
-        round_mode=draw.option("up", "down", "nearest") if applies else None,
+        saturate=draw.option(0, 0, 1) if idle or NAMES[target].startswith("float8") else None,
+        round_mode=draw.option("up", "down", "nearest") if idle or target == E8M0 else None,
     )
 
 

@@ -84,8 +84,9 @@ def _to_integer(x: Approx, dtype: DType) -> Approx:
         return Approx(value, dtype, x.error).open_where((x.bound > 0) & ((least < low) | (most > high)))
     fits = (least >= low) & (most < float(high + 1))
     whole = x.step(np.trunc)
-    if bit_width(dtype) < 8:  # ONNX's note on 4-bit integers rounds to the nearest even instead
-        whole, fits = whole.either(x.step(np.rint)), fits & (most < high + 0.5)
+    if bit_width(dtype) < 8:  # the text names no rounding, and for these types rounding to the nearest is usual too
+        nearest = x.step(lambda value: np.trunc(value + np.copysign(0.5, value)))
+        whole, fits = whole.either(nearest), fits & (most < high + 0.5)
     return Approx(np.where(fits, whole.value, 0), dtype, whole.error).open_where(~fits)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .approx import OPEN, SAFETY, Approx, Array, Check, Undefined
 from .casting import converted
-from .dtypes import BOOL, BY_CODE, FLOAT64, FLOATS, DType
+from .dtypes import BOOL, BY_CODE, FLOAT32, FLOAT64, FLOATS, DType
 from .evaluation import operator
 from .latitude import precision
 from .softmax import probabilities
@@ -171,8 +171,8 @@ def dropout(
         return x.open_where(True), ones.open_where(True)
     if ratio.value == 0:
         return x, ones
-    # The scale may be worked out in the coarser of the two types.
-    coarser = max(x.dtype, ratio.dtype, key=lambda dtype: precision(dtype).ulp)
+    # The scale may be worked out in the coarser of the two types, or in float32 as when ratio was an attribute.
+    coarser = max(x.dtype, ratio.dtype, FLOAT32, key=lambda dtype: precision(dtype).ulp)
     scale = converted(1 / (1 - converted(ratio.reshape(()), coarser)), x.dtype)
     scaled, kept = (x * scale).finite_only(), 1 - float(ratio.value.item())
     mask = _coins(np.full(x.shape, kept), BOOL)
