@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ..reference.dtypes import FLOATS
 from .draw import Draw, Reject
 from .strategy import NodeSpec, instances, node, tensor
@@ -13,7 +15,8 @@ def matmul_shapes(draw: Draw) -> tuple[Shape, Shape]:
     if draw.chance(0.12):
         return a, a[-1:]
     batch = draw.broadcastable_with(a[:-2]) if draw.chance() else ()
-    return a, (*batch, a[-1], draw.size_or_zero(most=16 if batch else 128))
+    matrices = math.prod(np.broadcast_shapes(a[:-2], batch)) * max(a[-2:])
+    return a, (*batch, a[-1], draw.size_or_zero(most=min(max(8192 // max(matrices, 1), 4), 128)))
 
 
 @instances("MatMul")
