@@ -17,6 +17,7 @@ from .case import Case, arrays_in
 from .generation import build
 
 Features = dict[str, Any]
+_LATER = {"size", "values", "batch", "inputs", "nodes", "zero"}  # features that an operator may have a name of
 
 
 def features(case: Case, index: int, expected: list[Value] | None) -> Features:
@@ -39,7 +40,7 @@ def features(case: Case, index: int, expected: list[Value] | None) -> Features:
     }
     if len(graph.nodes) == 1:
         named = _of_node(case, node, schema(node.op, graph.opsets[node.domain], node.domain), data, len(shape))
-        found |= {f"attribute.{name}" if name in found else name: value for name, value in named.items()}
+        found |= {f"attribute.{name}" if name in found or name in _LATER else name: v for name, v in named.items()}
     found |= _of_values(arrays, results)
     if len(graph.nodes) > 1 or (case.recipe and case.recipe.build is not build):
         found |= _of_graph(case, data)
@@ -89,6 +90,8 @@ def _of_node(case: Case, node: Node, definition: Schema, data: dict[str, Any], r
             found |= {name: "attribute" if name in node.attributes else None} | _of_list(name, value)
         elif isinstance(value, int | float | str):
             found[name] = float(f"{value:.6g}") if isinstance(value, float) else value
+        elif value is not None and not isinstance(value, Graph):
+            found[name] = "attribute"
         elif isinstance(value, Graph):
             found |= _of_body(name, value)
     if isinstance(axis := found.get("axis"), int) and rank:

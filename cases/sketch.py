@@ -94,7 +94,7 @@ class Sketch:
 
         def skeleton(sketch: Sketch) -> str:
             inputs = [
-                (i.dtype, i.containers, (i.shapes, i.content) if name in sketch.constants else _ranks(i))
+                (i.dtype, i.containers, (i.shapes, i.content, i.values) if name in sketch.constants else _ranks(i))
                 for name, i in sketch.inputs.items()
             ]
             return repr((sketch.nodes, inputs, sorted(sketch.constants)))

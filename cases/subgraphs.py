@@ -1,11 +1,13 @@
 """Parts of a case's graph as cases of their own."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from ..reference.evaluation import as_data, evaluate
+from ..reference.approx import Undefined
+from ..reference.evaluation import as_data, as_value, run_node
 from ..reference.graph import Data, Graph, Node, ValueType
 from .case import Case, Dataset, arrays_in
 from .sketch import common_shape
@@ -22,14 +24,15 @@ def names_read(node: Node) -> Iterator[str]:
 
 
 def every_value(case: Case) -> list[dict[str, Data]]:
-    """For each data set, what the reference gives for each value in the graph."""
-    graph = case.graph
-    made = [name for node in graph.nodes for name in node.outputs if name]
-    exposed = replace(graph, outputs=dict.fromkeys(made))
-    return [
-        dataset.inputs | dict(zip(made, map(as_data, evaluate(exposed, dataset.inputs)), strict=True))
-        for dataset in case.datasets
-    ]
+    """For each data set, what the reference gives for each value in the graph, up to the first undefined one."""
+    found = []
+    for dataset in case.datasets:
+        scope = {name: as_value(data) for name, data in (dataset.inputs | case.graph.constants).items()}
+        with np.errstate(all="ignore"), suppress(Undefined):
+            for node in case.graph.nodes:
+                scope |= run_node(node, scope, case.graph.opsets)
+        found.append({name: as_data(value) for name, value in scope.items()} | dataset.inputs)
+    return found
 
 
 def subcase(
@@ -42,7 +45,8 @@ def subcase(
     graph, wanted = case.graph, set(outputs)
     made = [name for node in nodes for name in node.outputs if name]
     read = dict.fromkeys(name for node in nodes for name in names_read(node))
-    needed = [name for name in read if name not in set(made)]
+    own = set(made)
+    needed = [name for name in read if name not in own]
     constants = {name: graph.constants[name] for name in needed if name in graph.constants}
     inputs = {
         name: graph.inputs.get(name) or _type_of([each[name] for each in values])

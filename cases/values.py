@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -131,6 +131,7 @@ def divisors(rng: Generator, dtype: DType, shape: Shape, kind: str) -> Array:
     return np.where(values == 0, 3, values).astype(dtype) if dtype in INTEGERS else values
 
 
+@lru_cache(1024)  # equal ranges give the same function, by which sketches compare
 def between(low: float, high: float) -> Values:
     """Values from `low` to `high` inclusive, such as indices. Boundary kinds favour the ends."""
 

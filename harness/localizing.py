@@ -1,16 +1,20 @@
 """Whose fault a failing graph is: one node's, a few nodes' together, the CPU fallback's, or nobody's."""
 
+import math
+
+import numpy as np
 import onnx
 
 from ..cases.case import Case
+from ..cases.subgraphs import every_value, names_read, subcase
+from ..reference.approx import Approx
+from ..reference.dtypes import FLOATS, limits
 from ..reports.verdicts import Verdict
 from .reduction import fewest_nodes
 from .runner import Runner
 from .storage import complete_model
 from .trials import Judgement, Result, prepare
 from .workers.protocol import SessionOptions
-
-_ALIKE = {Verdict.IMPRECISE: Verdict.WRONG}
 
 
 def localize(results: list[Result], runner: Runner, options: SessionOptions) -> None:
@@ -32,29 +36,51 @@ def localize(results: list[Result], runner: Runner, options: SessionOptions) -> 
 
 
 def _culprit(failure: Result, runner: Runner, options: SessionOptions) -> Result | str:
-    verdict = _ALIKE.get(failure.verdict, failure.verdict)
-
-    def fails(case: Case) -> Result | None:
+    def fails(case: Case, alike: bool = True) -> Result | None:
         try:
             trial = prepare(case, runner.latitude)
         except (ValueError, IndexError):  # bypassing a node changed the shapes that follow it
             return None
-        if trial.defined or not failure.trial.defined:
-            results = runner.alone(trial, options, anywhere=True)
-            return next((r for r in results if _ALIKE.get(r.verdict, r.verdict) is verdict), None)
-        return None
+        if failure.trial.defined and not trial.defined:
+            return None
+        failures = (result for result in runner.alone(trial, options, anywhere=True) if result.verdict.failed)
+        return next((r for r in failures if not alike or _kind(r) is _kind(failure)), None)
 
-    start = failure
-    if len(failure.case.datasets) > 1:
-        start = fails(failure.case.only(failure.index)) or failure
-    smallest = fewest_nodes(start, fails) if start.trial.defined else start
-    if len(smallest.case.graph.nodes) > 1 and (problem := _invalidity(smallest)):
-        return f"onnx's checker refuses this graph: {problem}"
+    smallest = (len(failure.case.datasets) > 1 and fails(failure.case.only(failure.index))) or failure
+    values = every_value(smallest.case)
+    if smallest.trial.defined:
+        smallest = fewest_nodes(smallest, fails, values)
+    if len(nodes := smallest.case.graph.nodes) > 1:
+        # One node's wrong shape shows as an error in the next.
+        fed = (node for node in nodes if all(set(names_read(node)) <= each.keys() for each in values))
+        alone = (fails(subcase(smallest.case, [node], values), alike=False) for node in fed)
+        smallest = next(filter(None, alone), smallest)
+    if len(smallest.case.graph.nodes) > 1:
+        if problem := _invalidity(smallest):
+            return f"onnx's checker refuses this graph: {problem}"
+        if _is_at_the_edge(smallest):
+            return "at the edge of the float range, the order of operations decides what overflows"
     # What failed with the CPU allowed must fail on the provider too.
     confirmed = runner.alone(smallest.trial, options)[smallest.index]
     if confirmed.verdict is Verdict.UNSUPPORTED:
         return "it fails in a part that fell back to the CPU"
     return confirmed if confirmed.verdict.failed else smallest
+
+
+def _kind(result: Result) -> Verdict:
+    return Verdict.WRONG if result.verdict is Verdict.IMPRECISE else result.verdict
+
+
+def _is_at_the_edge(result: Result) -> bool:
+    """Whether a NaN or infinity is all that differs, and the inputs are infinite or close to overflowing."""
+    output, position = result.judgement.where
+    if result.judgement.symptom != "value" or not result.actual or not isinstance(result.expected, list):
+        return False
+    want, got = result.expected[output], result.actual[output]
+    if not isinstance(want, Approx) or not isinstance(got, np.ndarray) or want.dtype not in FLOATS:
+        return False
+    extreme = result.features["inf"] or result.features["input_bits"] >= math.frexp(limits(want.dtype)[1])[1] // 2
+    return bool(extreme) and not np.isfinite([want.value.flat[position], float(got.flat[position])]).all()
 
 
 def _invalidity(result: Result) -> str:

@@ -6,7 +6,7 @@ from ..reports.terminal import plain
 
 # Loading failed because nothing takes the node, or this release does not know the opset, type or operator.
 _DECLINED = re.compile(
-    r"NOT_IMPLEMENTED|Could not find an implementation|fallback to CPU EP has been explicitly disabled"
+    r"NOT_IMPLEMENTED|Could not find an implementation"
     r"|Provider type for .* is not set|inserted using the NHWC format|Kernel not found|Failed to find kernel"
     r"|official released onnx opset|Unsupported model IR version|is not currently registered or supported"
     r"|No Op registered for|is deprecated in domain_version|is not a registered function/op"
@@ -16,7 +16,7 @@ _DECLINED = re.compile(
     r"|Node \(\) Op \(\w+\) \[\w+InferenceError|bound to different types .* in node \(\)"
 )
 _BEFORE_PARTITIONING = re.compile(r"ShapeInferenceError|TypeInferenceError|INVALID_GRAPH|Type Error:")
-_FALLBACK = "fallback to CPU EP has been explicitly disabled"
+_FALLBACK = re.compile("fallback to CPU EP has been explicitly disabled|User disabled CPU EP fallback")
 _NOISE = [
     r"\x1b\[[0-9;]*m",
     r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+ ",
@@ -24,7 +24,8 @@ _NOISE = [
     r"\[ONNXRuntimeError\] : \d+ : ",
     r"Non-zero status code returned while running \S+ node\. Name:'[^']*' Status Message: ",
     r"(?:[A-Z]:)?(?:[/\\][\w.+-]+)+[/\\](?=[\w.+-]+:\d+)",  # the build machine's folders
-    r"(?<=:\d) [\w:<>&* ]+\(.*?\)(?: const)?(?: \[with [^\]]*\])?(?= )",  # C++ signatures
+    # C++ signatures, after a line number
+    r"(?<=\d) (?:[\w:<>&*]+ ){0,3}?[\w:<>]*::[\w:<>~]+\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?",
 ]
 
 
@@ -46,11 +47,11 @@ def logged_errors(log: str) -> str:
 
 
 def is_decline(error: str) -> bool:
-    return bool(_DECLINED.search(error))
+    return is_fallback(error) or bool(_DECLINED.search(error))
 
 
 def is_fallback(error: str) -> bool:
-    return _FALLBACK in error
+    return bool(_FALLBACK.search(error))
 
 
 def is_from_graph_checks(error: str) -> bool:

@@ -59,9 +59,9 @@ def describe(result: Result) -> str:
 
 
 def _short(value: Any) -> str:
-    return (
-        f"{value:.6g}" if isinstance(value, float) else _listed(value) if isinstance(value, np.ndarray) else str(value)
-    )
+    if isinstance(value, np.ndarray):
+        return _listed(value)
+    return f"{value:.6g}" if isinstance(value, float) else " ".join(str(value).split())[:80]
 
 
 def _listed(array: Array) -> str:

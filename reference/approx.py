@@ -58,7 +58,9 @@ class Approx:
         error = np.where((size < limit.smallest_normal) & granted.flushes_subnormals, size, 0.0)
         if granted.float32_as_float16 and x.dtype == np.float32:
             rounded = np.where(size > limit.largest, OPEN, limit.ulp * size + limit.tiny)
-            error = np.where((array.astype(np.float16) != array) & np.isfinite(size), rounded, error)
+            # Even what float16 holds comes back from the conversions a float32 ULP or two away.
+            converted = np.maximum(error, 2.0**-22 * size)
+            error = np.where(np.isfinite(size), np.where(array.astype(np.float16) != array, rounded, converted), 0)
         if granted.assumes_finite:
             error = np.where(np.isfinite(size), error, OPEN)
         return Approx(x.value, x.dtype, error) if error.any() else x
@@ -262,8 +264,8 @@ def apply(name: str, function: Callable[..., Any], *operands: Approx, absolute: 
     values, dtype = [x.value for x in operands], operands[0].dtype
     value, spread = function(*values), None
     if any(x.error is not None for x in operands):
-        ends = [(x.value,) if x.error is None else (x.value - x.error, x.value + x.error) for x in operands]
-        spread = reduce(np.maximum, (distance(function(*at), value) for at in itertools.product(*ends)))
+        ends = [(x.value,) if x.error is None else x.interval() for x in operands]
+        spread = reduce(np.maximum, (distance(function(*at), value) for at in itertools.product(*ends))) / SAFETY
         spread = reduce(np.maximum, (np.where(np.isinf(x.bound), OPEN, 0) for x in operands), spread)
     limit = precision(dtype)
     own = function_error(name, dtype, value, *values) + (absolute * limit.ulp + limit.smallest_normal)

@@ -87,7 +87,9 @@ def _partitions(found: Partitioning, provider: str) -> Iterator[str]:
         return
     own = sum(name == provider for name, _ in found.stretches)
     order = [f"{name.removesuffix('ExecutionProvider')} {count}" for name, count in found.stretches]
-    parts = [f"{found.compiled} compiled"] * bool(found.compiled) + [f"{found.copies} copies to or from the device"] * bool(found.copies)
+    parts = [f"{found.compiled} compiled"] * bool(found.compiled) + [
+        f"{found.copies} copies to or from the device"
+    ] * bool(found.copies)
     yield f"  Partitions: {own} on the provider" + f" ({', '.join(parts)})" * bool(parts) + "."
     yield f"    kernels in order: {' > '.join(order[:MOST_STRETCHES])}{' > ...' * (len(order) > MOST_STRETCHES)}"
 

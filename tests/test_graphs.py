@@ -1,0 +1,168 @@
+"""The graphs suite: valid graphs, tight bounds, and failures cut down to the nodes that are to blame."""
+
+import itertools
+import random
+from contextlib import closing
+
+import numpy as np
+import onnx
+import pytest
+from support import planted_env, runner_for
+
+from epconform.cases.draw import Reject
+from epconform.cases.generation import cells
+from epconform.cases.graphs import generation
+from epconform.cases.graphs.fusions import PATTERNS
+from epconform.cases.graphs.generation import generate_graphs, graph_ops
+from epconform.harness.judge import compare
+from epconform.harness.packing import Packer
+from epconform.harness.runner import PARTLY, TRANSFORMED
+from epconform.harness.search import Budget, Search
+from epconform.harness.storage import complete_model, load_case
+from epconform.harness.trials import prepare
+from epconform.harness.workers.protocol import SessionOptions
+from epconform.reference import Approx
+from epconform.reference.dtypes import FLOAT32
+from epconform.reference.evaluation import as_data
+from epconform.reports.records import GRAPHS, Unit
+from epconform.reports.run import RunFolder
+from epconform.reports.verdicts import Verdict
+
+
+@pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.__name__)
+def test_a_pattern_holds_each_operator_that_it_lists_and_is_valid(pattern, monkeypatch):
+    monkeypatch.setattr(generation, "_families", lambda *_: [pattern])
+    rng, missing = random.Random(0), []
+    for op in sorted(PATTERNS[pattern]):
+        for seed in range(40):
+            try:
+                trial = prepare(generation.build(rng.randrange, cells(op)[0][0], FLOAT32, seed))
+            except Reject:
+                continue
+            assert op in trial.case.ops
+            onnx.checker.check_model(complete_model(trial))
+            break
+        else:
+            missing.append(op)
+    assert missing == []
+
+
+def test_bounds_stay_tight_enough_to_show_an_error_of_one_percent():
+    shown = tried = 0
+    for op in graph_ops()[::3]:
+        for case in itertools.islice(generate_graphs(op, 0), 8):
+            expected = prepare(case.only(0)).expected[0]
+            if case.datasets[0].kind != "ordinary" or not isinstance(expected, list):
+                continue
+            floats = [isinstance(y, Approx) and y.dtype == FLOAT32 and np.any(y.value) for y in expected]
+            if any(floats):
+                with np.errstate(all="ignore"):
+                    off = [
+                        as_data(y) * np.float32(1.01) if f else as_data(y)
+                        for y, f in zip(expected, floats, strict=True)
+                    ]
+                    shown += compare(expected, [np.asarray(y) if np.isscalar(y) else y for y in off]).verdict.failed
+                tried += 1
+    assert tried > 200
+    assert shown >= 0.95 * tried
+
+
+def findings_of(runner, op, folder, wanted, cases):
+    search = Search(Unit(runner.backend.name, op, GRAPHS), runner, RunFolder(folder), 0, known=[])
+    search.prepare = lambda case: prepare(case, runner.latitude) if wanted(case) else None
+    search.explore(Budget(cases))
+    return search.conclude().findings
+
+
+def test_a_faulty_fusion_is_cut_down_and_named(tmp_path):
+    def pad_and_pool(case):
+        awkward = {"auto_pad", "dilations", "ceil_mode"}
+        plain = all(not awkward & node.attributes.keys() for node in case.graph.nodes)
+        return plain and {"Pad", "AveragePool"} <= set(case.ops) and case.cell[1] == "float32"
+
+    with closing(runner_for("cpu@1.20.1")) as runner:
+        findings = findings_of(runner, "AveragePool", tmp_path, pad_and_pool, cases=1200)
+    (finding,) = (f for f in findings if f.ops == ["Pad", "AveragePool"] and f.verdict is Verdict.WRONG)
+    assert (finding.level, finding.optimizers) == ("basic", ["Pad_Fusion"])
+    assert "Pad.feeds.AveragePool" in finding.rule
+    case, options = load_case(tmp_path / finding.case)
+    assert (len(case.graph.nodes), options) == (2, SessionOptions())
+
+
+# Its shape inference still gives the true shape, so the fault spreads through the graph as a kernel's would.
+ABS_FOR_NEG = """
+    def load(model, create):
+        for node in model.graph.node:
+            node.op_type = "Abs" if node.op_type == "Neg" else node.op_type
+        return create(model)
+"""
+
+
+def test_a_graph_that_fails_because_of_one_node_is_that_nodes_finding(tmp_path):
+    def simple(case):
+        return set(case.ops) <= {"Neg", "Abs", "Relu", "Transpose", "Identity", "Add", "Mul", "Concat"}
+
+    with closing(runner_for("cpu", env=planted_env(ABS_FOR_NEG))) as runner:
+        findings = findings_of(runner, "Neg", tmp_path, simple, cases=300)
+    assert [(finding.ops, finding.level) for finding in findings] == [(["Neg"], "none")]
+
+
+def layout_graphs(runner, count):
+    wanted = {"Conv", "Softmax", "Concat", "Relu", "Add", "Mul", "Transpose", "Sigmoid", "MaxPool", "ReduceMean"}
+    for case in generate_graphs("Softmax", 1):
+        convs = [node for node in case.graph.nodes if node.op == "Conv"]
+        plain = all(n.inputs[1] in case.graph.constants and "auto_pad" not in n.attributes for n in convs)
+        behind = any(n.op == "Softmax" and n.inputs[0] in c.outputs for n in case.graph.nodes for c in convs)
+        rank_4 = all(len(case.graph.constants[n.inputs[1]].shape) == 4 for n in convs) if plain else False
+        if behind and rank_4 and set(case.ops) <= wanted and case.cell == (13, "float32"):
+            yield prepare(case.only(0), runner.latitude)
+            if not (count := count - 1):
+                return
+
+
+@pytest.mark.parametrize("name", ["qnn-htp", "webgpu", "web-jsep@1.31.1"])
+def test_graphs_go_through_the_layout_transformer_and_a_wrongly_remapped_axis_is_caught(name):
+    with closing(runner_for(name)) as runner:
+        trials = list(layout_graphs(runner, 5))
+        honest = Packer(runner, SessionOptions()).judge(trials)
+        run = runner.worker.run
+
+        def with_the_axis_left_unmapped(job):
+            model = onnx.load_from_string(job.model)
+            for node in model.graph.node:
+                if node.op_type == "Softmax":
+                    axis = next((attribute.i for attribute in node.attribute), -1) % 4
+                    del node.attribute[:]
+                    node.attribute.append(onnx.helper.make_attribute("axis", [0, 2, 3, 1][axis]))
+            job.model = model.SerializeToString()
+            return run(job)
+
+        runner.worker.run = with_the_axis_left_unmapped
+        planted = [result for trial in trials for result in runner.alone(trial, SessionOptions())]
+    passed = [at for at, result in enumerate(honest) if result.verdict is Verdict.PASS]
+    assert any(TRANSFORMED in honest[at].notes for at in passed)
+    assert any(planted[at].verdict is Verdict.WRONG for at in passed)
+
+
+def test_a_graph_that_the_provider_takes_in_part_is_judged_and_the_split_recorded():
+    cases = (case for case in generate_graphs("Det", 0) if {"Transpose", "Det"} == set(case.ops))
+    with closing(runner_for("webgpu")) as runner:
+        trials = [prepare(case.only(0), runner.latitude) for case in itertools.islice(cases, 6)]
+        results = Packer(runner, SessionOptions()).judge(trials)
+    assert any(result.verdict is Verdict.PASS and PARTLY in result.notes for result in results)
+
+
+def test_quantized_instance_normalization_at_rank_3_with_batch_2_gets_a_verdict_on_qnn():
+    def wanted(case):
+        shapes = [declared.shape for declared in case.graph.inputs.values()]
+        return (
+            case.cell[1] == "qdq-uint8"
+            and len(case.graph.nodes) <= 6
+            and [s[:1] for s in shapes if len(s) == 3] == [(2,)]
+        )
+
+    cases = itertools.islice(filter(wanted, generate_graphs("InstanceNormalization", 0)), 4)
+    with closing(runner_for("qnn-htp")) as runner:
+        results = Packer(runner, SessionOptions()).judge([prepare(case.only(0), runner.latitude) for case in cases])
+    print([(result.verdict, result.message, result.notes) for result in results])
+    assert any(result.verdict is not Verdict.INCONCLUSIVE for result in results)
