@@ -15,7 +15,8 @@ def _log_probabilities(rng: Generator, dtype: DType, shape: Shape, kind: str) ->
 
 @instances("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 def loss(draw: Draw) -> NodeSpec:
-    shape = draw.shape(min_rank=2, max_rank=5, empty=draw.chance(0.5), most=512)
+    # The bound of a long sum in 16 bits says nothing.
+    shape = draw.shape(min_rank=2, max_rank=5, empty=draw.chance(0.5), most=512 if draw.dtype.itemsize > 2 else 64)
     classes = shape[1] or 2
     ignored = draw.option(classes - 1 or -1, -100, -1, classes, 0 if classes > 1 else 255)
     targets = between(0, classes - 1)

@@ -34,7 +34,7 @@ def appended(past: Approx | None, new: Approx) -> Approx:
     return new if past is None else join(lambda pair: np.concatenate(pair, 2), (past, new))
 
 
-def _only(x: Approx, kept: Array, otherwise: float = 0) -> Approx:
+def _only(x: Approx, kept: Array | np.bool, otherwise: float = 0) -> Approx:
     return Approx(np.where(kept, x.value, otherwise), x.dtype, np.where(kept, x.bound, 0))
 
 

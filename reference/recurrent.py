@@ -8,13 +8,19 @@ import numpy as np
 
 from . import activations as library
 from .approx import Approx, Array, Undefined, bilinear, join
-from .branching import holds, maximum, minimum, select
+from .branching import maximum, minimum
 from .evaluation import operator
 from .latitude import precision
 from .unary import monotonic
 
 Activation = Callable[[Approx], Approx]
 State = tuple[Approx, ...]
+
+
+def _thresholded_relu(x: Approx, alpha: float) -> Approx:
+    """At the threshold, these operators' formula keeps x, and the operator of that name does not."""
+    return library.thresholded_relu(x, alpha=alpha).open_where(x.value == alpha)
+
 
 # Each function, with its parameters' defaults. Affine and ScaledTanh are no operators, so they have none.
 FUNCTIONS: dict[str, tuple[Callable[..., Approx], dict[str, float | None]]] = {
@@ -23,7 +29,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Approx], dict[str, float | None]]] = {
     "sigmoid": (library.sigmoid, {}),
     "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": None, "beta": None}),
     "leakyrelu": (library.leaky_relu, {"alpha": 0.01}),
-    "thresholdedrelu": (lambda x, alpha: select(holds(np.less, x, alpha), x.like(0), x), {"alpha": 1.0}),
+    "thresholdedrelu": (_thresholded_relu, {"alpha": 1.0}),
     "scaledtanh": (lambda x, alpha, beta: monotonic("Tanh", x * beta) * alpha, {"alpha": None, "beta": None}),
     "hardsigmoid": (library.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     "elu": (library.elu, {"alpha": 1.0}),
