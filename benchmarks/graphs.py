@@ -41,9 +41,7 @@ def main() -> None:
         seconds = own + cpu_seconds() - began
     failed = sum(result.verdict.failed for result in results)
     print(f"{len(trials) / seconds:.0f} five-node graphs and {len(results) / seconds:.0f} cases a second")
-    print(
-        f"{own / seconds:.0%} of it generating and the reference; {failed} of {len(results)} cases failed and were cut down"
-    )
+    print(f"{own / seconds:.0%} of it generating and the reference; {failed} of {len(results)} cases were cut down")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ class Sketch:
     inputs: dict[str, Input] = field(default_factory=dict)
     constants: set[str] = field(default_factory=set)
     outputs: list[str] = field(default_factory=list)
+    datasets: int = DATASETS
 
     def add(self, draw: Draw, spec: NodeSpec) -> list[str]:
         """Adds a node of the operator that `draw` is for, and returns the names of its outputs."""
@@ -124,7 +125,7 @@ class Sketch:
         free = {name: item for name, item in self.inputs.items() if item.content is None}
         others = [*BOUNDARY, SPECIAL] if any(item.dtype in FLOATS for item in free.values()) else [*BOUNDARY]
         rng.shuffle(others)
-        count = DATASETS if free.keys() - self.constants else 1
+        count = self.datasets if free.keys() - self.constants else 1
         if self.constants & free.keys() and rng.random() < 0.25:
             return others[0], [others[0]] * count
         return ORDINARY, [ORDINARY, *others][:count]

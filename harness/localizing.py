@@ -10,6 +10,7 @@ from ..cases.subgraphs import every_value, names_read, subcase
 from ..reference.approx import Approx
 from ..reference.dtypes import FLOATS, limits
 from ..reports.verdicts import Verdict
+from .backends.backend import CPU
 from .reduction import fewest_nodes
 from .runner import Runner
 from .storage import complete_model
@@ -48,18 +49,19 @@ def _culprit(failure: Result, runner: Runner, options: SessionOptions) -> Result
 
     smallest = (len(failure.case.datasets) > 1 and fails(failure.case.only(failure.index))) or failure
     values = every_value(smallest.case)
-    if smallest.trial.defined:
+    # Most failures are one node's, and its wrong shape can show as an error in the next: any failure counts.
+    fed = (node for node in smallest.case.graph.nodes if all(set(names_read(node)) <= v.keys() for v in values))
+    if alone := next(filter(None, (fails(subcase(smallest.case, [n], values), alike=False) for n in fed)), None):
+        smallest = alone
+    elif smallest.trial.defined:
         smallest = fewest_nodes(smallest, fails, values)
-    if len(nodes := smallest.case.graph.nodes) > 1:
-        # One node's wrong shape shows as an error in the next.
-        fed = (node for node in nodes if all(set(names_read(node)) <= each.keys() for each in values))
-        alone = (fails(subcase(smallest.case, [node], values), alike=False) for node in fed)
-        smallest = next(filter(None, alone), smallest)
     if len(smallest.case.graph.nodes) > 1:
         if problem := _invalidity(smallest):
             return f"onnx's checker refuses this graph: {problem}"
         if _is_at_the_edge(smallest):
             return "at the edge of the float range, the order of operations decides what overflows"
+    if runner.backend.provider == CPU:
+        return smallest
     # What failed with the CPU allowed must fail on the provider too.
     confirmed = runner.alone(smallest.trial, options)[smallest.index]
     if confirmed.verdict is Verdict.UNSUPPORTED:

@@ -28,5 +28,5 @@ def _enough_for_every_cell(op: str) -> int:
 SUITES = {
     # With optimizations off, the kernel itself is judged. Graphs run as users run them.
     "ops": Suite(lambda: sorted(STRATEGIES), generate, _enough_for_every_cell, PINNED, UNOPTIMIZED),
-    GRAPHS: Suite(graph_ops, generate_graphs, lambda op: 300, [], SessionOptions()),
+    GRAPHS: Suite(graph_ops, generate_graphs, lambda op: 200, [], SessionOptions()),
 }

@@ -47,7 +47,7 @@ class Builder:
     def __init__(self, choose: Choose, focus: Schema, opset: int, dtype: DType, rng: Generator) -> None:
         self.draw = Draw(choose, focus, dtype)
         self.focus, self.opset, self.dtype, self.rng = focus.op, opset, dtype, rng
-        self.sketch = Sketch({"": opset})
+        self.sketch = Sketch({"": opset}, datasets=2)  # what optimizers get wrong depends on the structure far more
         self.samples: dict[str, Value] = {}
         self.wires: list[Wire] = []
         self.exposed: list[str] = []  # outputs that other nodes read too
