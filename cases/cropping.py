@@ -35,6 +35,8 @@ def _bounds(draw: Draw, size: int, step: int) -> tuple[int, int]:
 @instances("Slice")
 def slice_of(draw: Draw) -> NodeSpec:
     shape = draw.shape(min_rank=1)
+    if draw.version > 1 and draw.chance(1 / 64):
+        return node(tensor(shape), starts=[], ends=[], axes=[], steps=draw.maybe([]))
     axes = draw.maybe(draw.axes(len(shape)), 0.75)
     # Only version 1 lets the lists stop short of the rank without naming axes.
     chosen = axes or range(draw.integer(1, len(shape)) if draw.version == 1 else len(shape))
