@@ -17,6 +17,8 @@ _DECLINED = re.compile(
 )
 _BEFORE_PARTITIONING = re.compile(r"ShapeInferenceError|TypeInferenceError|INVALID_GRAPH|Type Error:")
 _FALLBACK = re.compile("fallback to CPU EP has been explicitly disabled|User disabled CPU EP fallback")
+# What providers say of every session.
+_ROUTINE = re.compile(r"^\s*$|File mapped weights|EPContext encryption config unavailable")
 _NOISE = [
     r"\x1b\[[0-9;]*m",
     r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+ ",
@@ -34,7 +36,7 @@ def tidy(message: str) -> str:
     message = message[:4000]
     for noise in _NOISE:
         message = re.sub(noise, "", message)
-    return "\n".join(" ".join(line.split()) for line in plain(message).splitlines() if line.strip())
+    return "\n".join(" ".join(line.split()) for line in plain(message).splitlines() if not _ROUTINE.search(line))
 
 
 def last_words(text: str, lines: int = 3) -> str:

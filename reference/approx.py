@@ -58,9 +58,7 @@ class Approx:
         error = np.where((size < limit.smallest_normal) & granted.flushes_subnormals, size, 0.0)
         if granted.float32_as_float16 and x.dtype == np.float32:
             rounded = np.where(size > limit.largest, OPEN, limit.ulp * size + limit.tiny)
-            # Even what float16 holds comes back from the conversions a float32 ULP or two away.
-            converted = np.maximum(error, 2.0**-22 * size)
-            error = np.where(np.isfinite(size), np.where(array.astype(np.float16) != array, rounded, converted), 0)
+            error = np.where((array.astype(np.float16) != array) & np.isfinite(size), rounded, error)
         if granted.assumes_finite:
             error = np.where(np.isfinite(size), error, OPEN)
         return Approx(x.value, x.dtype, error) if error.any() else x

@@ -9,6 +9,7 @@ from onnx.defs import SchemaError
 
 from . import latitude as latitudes
 from .approx import Approx
+from .dtypes import FLOAT32
 from .graph import Data, Graph, Node
 from .latitude import STRICT, Latitude
 from .schemas import schema
@@ -67,9 +68,17 @@ def evaluate(graph: Graph, inputs: Mapping[str, Data], latitude: Latitude = STRI
     token = latitudes.current.set(latitude)
     try:
         with np.errstate(all="ignore"):
-            return _run(graph, {name: as_value(data) for name, data in inputs.items()}, graph.opsets)
+            outputs = _run(graph, {name: as_value(data) for name, data in inputs.items()}, graph.opsets)
+            return list(map(_back_from_half, outputs)) if latitude.float32_as_float16 else outputs
     finally:
         latitudes.current.reset(token)
+
+
+def _back_from_half(value: Value) -> Value:
+    """Even what float16 holds exactly comes back from the conversion a float32 ULP or two away."""
+    if not isinstance(value, Approx) or value.dtype != FLOAT32 or value.check:
+        return value
+    return value.widen(2.0**-22 * np.nan_to_num(np.abs(value.value), posinf=0))
 
 
 def as_value(data: Data) -> Value:

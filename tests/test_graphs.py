@@ -11,7 +11,7 @@ from support import planted_env, runner_for
 
 from epconform.cases.draw import Reject
 from epconform.cases.generation import cells
-from epconform.cases.graphs import generation
+from epconform.cases.graphs import generation, growing, quantized
 from epconform.cases.graphs.fusions import PATTERNS
 from epconform.cases.graphs.generation import generate_graphs, graph_ops
 from epconform.harness.judge import compare
@@ -107,23 +107,31 @@ def test_a_graph_that_fails_because_of_one_node_is_that_nodes_finding(tmp_path):
     assert [(finding.ops, finding.level) for finding in findings] == [(["Neg"], "none")]
 
 
-def layout_graphs(runner, count):
-    wanted = {"Conv", "Softmax", "Concat", "Relu", "Add", "Mul", "Transpose", "Sigmoid", "MaxPool", "ReduceMean"}
-    for case in generate_graphs("Softmax", 1):
-        convs = [node for node in case.graph.nodes if node.op == "Conv"]
-        plain = all(n.inputs[1] in case.graph.constants and "auto_pad" not in n.attributes for n in convs)
-        behind = any(n.op == "Softmax" and n.inputs[0] in c.outputs for n in case.graph.nodes for c in convs)
-        rank_4 = all(len(case.graph.constants[n.inputs[1]].shape) == 4 for n in convs) if plain else False
-        if behind and rank_4 and set(case.ops) <= wanted and case.cell == (13, "float32"):
-            yield prepare(case.only(0), runner.latitude)
-            if not (count := count - 1):
-                return
+def only_from(family, monkeypatch, op, wanted, count):
+    """The first few wanted graphs of one family, each with its ordinary data set."""
+    monkeypatch.setattr(generation, "_families", lambda *_: [family])
+    cases = [
+        case.only(0) for case in itertools.islice(filter(wanted, itertools.islice(generate_graphs(op, 1), 2000)), count)
+    ]
+    assert len(cases) == count
+    return cases
+
+
+def has_softmax_behind_a_plain_conv(case):
+    constants = case.graph.constants
+    convs = [node for node in case.graph.nodes if node.op == "Conv"]
+    plain = all({*n.inputs[1:]} <= constants.keys() and constants[n.inputs[1]].ndim == 4 for n in convs)
+    behind = any(n.op == "Softmax" and n.inputs[0] in c.outputs for n in case.graph.nodes for c in convs)
+    return plain and behind and case.cell == (13, "float32") and not any("auto_pad" in n.attributes for n in convs)
 
 
 @pytest.mark.parametrize("name", ["qnn-htp", "webgpu", "web-jsep@1.31.1"])
-def test_graphs_go_through_the_layout_transformer_and_a_wrongly_remapped_axis_is_caught(name):
+def test_graphs_go_through_the_layout_transformer_and_a_wrongly_remapped_axis_is_caught(name, monkeypatch):
+    monkeypatch.setattr(growing, "LAYOUT_SENSITIVE", "Conv")
+    monkeypatch.setattr(growing, "REMAPPED", "Relu Transpose")
+    cases = only_from(growing.layout_graph, monkeypatch, "Softmax", has_softmax_behind_a_plain_conv, 4)
     with closing(runner_for(name)) as runner:
-        trials = list(layout_graphs(runner, 5))
+        trials = [prepare(case, runner.latitude) for case in cases]
         honest = Packer(runner, SessionOptions()).judge(trials)
         run = runner.worker.run
 
@@ -144,15 +152,15 @@ def test_graphs_go_through_the_layout_transformer_and_a_wrongly_remapped_axis_is
     assert any(planted[at].verdict is Verdict.WRONG for at in passed)
 
 
-def test_a_graph_that_the_provider_takes_in_part_is_judged_and_the_split_recorded():
-    cases = (case for case in generate_graphs("Det", 0) if {"Transpose", "Det"} == set(case.ops))
+def test_a_graph_that_the_provider_takes_in_part_is_judged_and_the_split_recorded(monkeypatch):
+    cases = only_from(growing.between_transposes, monkeypatch, "Det", lambda case: case.cell[1] == "float32", 4)
     with closing(runner_for("webgpu")) as runner:
-        trials = [prepare(case.only(0), runner.latitude) for case in itertools.islice(cases, 6)]
+        trials = [prepare(case, runner.latitude) for case in cases]
         results = Packer(runner, SessionOptions()).judge(trials)
     assert any(result.verdict is Verdict.PASS and PARTLY in result.notes for result in results)
 
 
-def test_quantized_instance_normalization_at_rank_3_with_batch_2_gets_a_verdict_on_qnn():
+def test_quantized_instance_normalization_at_rank_3_with_batch_2_gets_a_verdict_on_qnn(monkeypatch):
     def wanted(case):
         shapes = [declared.shape for declared in case.graph.inputs.values()]
         return (
@@ -161,7 +169,7 @@ def test_quantized_instance_normalization_at_rank_3_with_batch_2_gets_a_verdict_
             and [s[:1] for s in shapes if len(s) == 3] == [(2,)]
         )
 
-    cases = itertools.islice(filter(wanted, generate_graphs("InstanceNormalization", 0)), 4)
+    cases = only_from(quantized.quantized_group, monkeypatch, "InstanceNormalization", wanted, 4)
     with closing(runner_for("qnn-htp")) as runner:
         results = Packer(runner, SessionOptions()).judge([prepare(case.only(0), runner.latitude) for case in cases])
     print([(result.verdict, result.message, result.notes) for result in results])
