@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..reports.comparison import Side
 from ..reports.records import Finding, Trace
-from ..reports.verdicts import Verdict, severity
+from ..reports.verdicts import DEATHS, Verdict, severity
 from .baseline import Reproducer
 from .causes import Cause
 from .pictures import graph_of, picture_of
@@ -27,6 +27,7 @@ class Lineage:
         self._earlier: set[str] = set()  # ids that only an heir may have
         self.retried: dict[str, list[Verdict]] = {}
         self.traces: dict[str, Trace] = {}
+        self.failures: list[list[Result]] = []  # of each finding whose cases can be replayed cheaply, one by one
 
     def retry(self, reproducer: Reproducer, trial: Trial, runner: Runner) -> Result:
         """The worst that an earlier finding's case does now."""
@@ -47,6 +48,9 @@ class Lineage:
         while name in self.traces or (not inherited and name in self._earlier):
             name += "x"
         self._causes[name] = [smallest, *cause.results]
+        alone = len(smallest.case.datasets) == 1 and not smallest.features.get("beside_another")
+        if alone and not finding.flaky:
+            self.failures.append([result for result in cause.results if result.verdict not in DEATHS])
         self.traces[name] = Trace(
             cases="".join([*(result.id for result in cause.results), *(r.case_id for r in inherited)]),
             symptom=smallest.judgement.symptom,

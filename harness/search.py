@@ -115,7 +115,7 @@ class Search:
         )
         rules, findings = investigator.explain(self.seed, self.seconds)
         sample = [result for outcome in (PASSED, DECLINED) for result in self.evidence.samples.get(outcome, ())]
-        listed, witnesses = self.witnesses.choose(sample, rules)
+        listed, witnesses = self.witnesses.choose(sample, rules, lineage.failures)
         conclusion = Conclusion(
             cases=self.cases,
             rules=rules,
@@ -133,8 +133,12 @@ class Search:
     def _changes(self, conclusion: Conclusion, release: Callable[[], Runner | None]) -> list[Change]:
         changes = []
         if self._baseline:
-            now = Side.read(self.run, self.unit, conclusion)
-            kinds = {change.id: change.kind for change in compare(self.unit, self._baseline, now) if change.id}
+            now = Side.read(self.run, self.unit, conclusion, self.runner.info.build)
+            kinds = {
+                change.id: change.kind
+                for change in compare(self.unit, self._baseline, now)
+                if change.id and change.kind != "fixed"
+            }
             for name in (name for name, kind in kinds.items() if kind == "regressed"):
                 self.lineage.confirm_regression(name, self._baseline, self.runner, self.suite.options)
             untried = [name for name, kind in kinds.items() if kind == "new"]

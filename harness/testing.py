@@ -3,7 +3,6 @@
 import io
 import os
 import shutil
-import tempfile
 import threading
 import time
 import zipfile
@@ -23,7 +22,6 @@ from ..reports.run import RunFolder, writing
 from ..reports.terminal import plain
 from ..reports.verdicts import Verdict
 from ..reports.wording import TITLES, change_line, headline, replay_command
-from .backends.cache import cache_folder
 from .clock import Clock
 from .extensions import load_extensions
 from .plan import Plan
@@ -31,6 +29,7 @@ from .pool import Pool
 from .runner import Runner
 from .search import Budget, Search
 from .workers.process import kill_tree
+from .workers.scratch import Scratch
 
 COLLECTOR = "epconform"
 
@@ -173,14 +172,17 @@ class _Test(pytest.Item):
         if not self.tests.remote:
             yield RunFolder(Path(self.tests.plan.out))
             return
-        with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as folder:
-            try:
-                yield RunFolder(Path(folder))
-            finally:
-                with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-                    for path in Path(folder).rglob("*"):
-                        archive.write(path, path.relative_to(folder))
-                self.attached["files"] = content.getvalue()
+        scratch = Scratch()
+        folder = scratch.path / "run"
+        try:
+            yield RunFolder(folder)
+        finally:
+            with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+                # The conclusion comes last, as it does on disk: it says that the rest is there.
+                for path in sorted(folder.rglob("*"), key=lambda path: path.name == "conclusion.json"):
+                    archive.write(path, path.relative_to(folder))
+            self.attached["files"] = content.getvalue()
+            scratch.remove()
 
     def _failure(self, finding: Finding, run: RunFolder) -> str:
         report = (run.path / finding.case / "report.md").read_text("utf-8")

@@ -19,7 +19,7 @@ from ..reports.verdicts import Verdict
 from .jobs import model_of
 from .trials import Result
 
-VARIED, CANDIDATES = 24, 128
+VARIED_PASSES, VARIED_FAILURES, CANDIDATES = 24, 8, 128
 SMALL, LARGEST, LARGEST_FILE = 256, 2**18, 2**28  # bytes
 
 
@@ -92,17 +92,21 @@ class Witnesses:
                 if not best or (best[0] > (False, SMALL) and _cost(result) < best[0]):
                     self._by_cell[key] = _cost(result), result
 
-    def choose(self, sample: Sequence[Result], rules: Sequence[Rule]) -> tuple[list[Witness], bytes]:
-        """`sample` has passes and refusals, from probes too."""
-        small = [result for result in sample if _cost(result)[1] <= 4 * SMALL]
+    def choose(
+        self, sample: Sequence[Result], rules: Sequence[Rule], failures: Iterable[list[Result]]
+    ) -> tuple[list[Witness], bytes]:
+        """`sample` has passes and refusals, from probes too. `failures` has the cases of each finding."""
+        small = _small(sample)
         passes = [result for result in small if result.verdict is Verdict.PASS]
         chosen = [result for (_, size), result in self._by_cell.values() if size <= LARGEST]
         for rule in rules:
             if rule.condition:
                 declined = [result for result in small if result.verdict is rule.verdict]
                 chosen += _around(parse(rule.condition), passes, declined)
+        for results in failures:
+            chosen += _varied(_small(results), VARIED_FAILURES)
         lasting = {result.id: result for result in self.lasting if result.verdict is Verdict.PASS}
-        unique = {result.id: result for result in (*chosen, *_varied(passes[:CANDIDATES]))} | lasting
+        unique = {result.id: result for result in (*chosen, *_varied(passes, VARIED_PASSES))} | lasting
         listed = [Witness(key, result.verdict, *result.case.cell) for key, result in sorted(unique.items())]
         return listed, pack([_stored(unique[witness.id], witness.id in lasting) for witness in listed])
 
@@ -119,6 +123,10 @@ def _cost(result: Result) -> tuple[bool, int]:
     return result.trial.empty, max(SMALL, sum(array.nbytes for value in data.values() for array in arrays_in(value)))
 
 
+def _small(results: Sequence[Result]) -> list[Result]:
+    return [result for result in results if _cost(result)[1] <= 4 * SMALL]
+
+
 def _around(condition: Condition, passes: list[Result], declined: list[Result]) -> Iterator[Result]:
     """A refusal inside the rule, and for each term a pass that breaks it alone."""
     yield from next(([result] for result in declined if condition.holds(result.features)), [])
@@ -132,13 +140,13 @@ def _around(condition: Condition, passes: list[Result], declined: list[Result]) 
     yield from outside.values()
 
 
-def _varied(passes: list[Result]) -> Iterator[Result]:
+def _varied(results: list[Result], most: int) -> Iterator[Result]:
     """In turn, the case with the most values of features that none before it had."""
     unseen = {
         result: {(name, min(value, 5) if isinstance(value, int) else value) for name, value in result.features.items()}
-        for result in passes
+        for result in results[:CANDIDATES]
     }
-    while unseen and len(passes) - len(unseen) < VARIED:
+    for _ in range(min(most, len(unseen))):
         best = max(unseen, key=lambda result: len(unseen[result]))
         if not (values := unseen.pop(best)):
             return

@@ -54,7 +54,8 @@ class Changes(Struct, kw_only=True):
 
     @property
     def by_finding(self) -> dict[str, Change]:
-        return {change.id: change for kind in reversed(KINDS) for change in self.of(kind) if change.id}
+        """Of the findings that still stand, of which some may also be fixed in part."""
+        return {change.id: change for change in self.regressed + self.new + self.flaky + self.unchanged if change.id}
 
 
 def collect(changes: Iterable[Change], night: Night, baseline: Baseline | None) -> Changes:

@@ -111,6 +111,8 @@ class _Comparison:
         for finding, kind, now, evidence in fates:
             if finding.id not in continued:
                 yield self._change(kind, finding, finding.verdict, now, evidence)
+            if kind == "unchanged" and not finding.flaky and self.old.build != self.new.build:
+                yield from self._partly_fixed(finding)
         if kinds.isdisjoint({"regressed", "flaky"}):
             yield from self._regressions_without_finding()
         yield from self._support(PASS, self.old, self.new)
@@ -132,6 +134,13 @@ class _Comparison:
         if PASS not in verdicts:
             return "unconfirmed", verdicts[0], f"it no longer fails, but is {verdicts[0]}"
         return "fixed", PASS, "its reproducer passes" if tries else f"{_cases(verdicts.count(PASS))} of it now pass"
+
+    def _partly_fixed(self, finding: Finding) -> Iterator[Change]:
+        """Two faults that no rule told apart share a finding, and a release may mend just one."""
+        verdicts = self.new.verdicts(self.old.trace(finding).cases)
+        if (passed := verdicts.count(PASS)) > 1:
+            why = f"in part: {passed} of its {len(verdicts)} cases that ran again now pass"
+            yield self._change("fixed", finding, finding.verdict, PASS, why)
 
     def _is_same(self, earlier: Finding, finding: Finding) -> bool:
         was, now = self.old.trace(earlier), self.new.trace(finding)
@@ -188,7 +197,17 @@ class _Comparison:
                 if taking.verdicts(witness.id) == [PASS] and declining.verdicts(witness.id) == [UNSUPPORTED]
             ]
             rules = [rule for rule in _declines(declining) if rule not in _declines(taking)]
-            yield support_change(self.unit, before, count, witnesses, rules)
+            yield support_change(self.unit, before, count, witnesses, _telling(rules, witnesses))
+
+
+def _telling(rules: list[str], witnesses: list[Witness]) -> list[str]:
+    """Each seed words its rules a little differently, so not every rule that is new is about this change."""
+    cells = [{"version": witness.version, "dtype": witness.dtype} for witness in witnesses]
+    of_cells = [rule for rule in rules if parse(rule).features() <= {"version", "dtype"}]
+    met = [rule for rule in of_cells if any(map(parse(rule).holds, cells))]
+    if cells and all(any(parse(rule).holds(cell) for rule in met) for cell in cells):
+        return met
+    return [rule for rule in rules if rule in met or rule not in of_cells]
 
 
 def _declines(side: Side) -> list[str]:

@@ -1,11 +1,12 @@
 """The geometry of the page's drawings. The templates turn it into SVG."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from .nights import counterpart
 from .records import Picture, Point, Vertex
-from .verdicts import Verdict
+from .verdicts import FAILURES, Verdict
 
 BOX_WIDTH, BOX_HEIGHT, GAP_ACROSS, GAP_DOWN = 168, 42, 12, 26
 PLOT_WIDTH, PLOT_HEIGHT = 200, 44
@@ -69,25 +70,28 @@ class Plot(NamedTuple):
 
 
 def plots(trend: Sequence[Point], backend: str) -> list[Plot]:
-    nights = [(at, point) for at, point in enumerate(trend) if sum(point.verdicts.get(backend, {}).values())]
+    """They follow a backend from one version to the next."""
+    named = [(at, point, counterpart(backend, point.verdicts, trend[-1].verdicts)) for at, point in enumerate(trend)]
+    nights = [(at, point, name) for at, point, name in named if name and sum(point.verdicts[name].values())]
 
-    def plot(title: str, values: list[float], form: str) -> Plot:
+    def plot(title: str, values: list[float], form: str, least_span: float) -> Plot:
         low, high, dots = min(values), max(values), []
-        for (at, point), value in zip(nights, values, strict=True):
-            down = (high - value) / (high - low) if high > low else 0.5
-            words = f"{point.started[:10]}, {point.versions.get(backend, '')}: {value:{form}}"
+        for (at, point, name), value in zip(nights, values, strict=True):
+            # A new seed moves the shares a little, which must not look like a cliff.
+            down = 0.5 + ((low + high) / 2 - value) / max(high - low, least_span)
+            words = f"{point.started[:10]}, {point.versions.get(name, '')}: {value:{form}}"
             dots.append((at * PLOT_WIDTH // max(len(trend) - 1, 1), round(down * PLOT_HEIGHT), words))
         return Plot(title, f"{values[-1]:{form}}", f"{low:{form}} to {high:{form}}", dots)
 
-    def share(*verdicts: Verdict) -> list[float]:
-        counts = [point.verdicts[backend] for _, point in nights]
-        return [sum(count.get(verdict, 0) for verdict in verdicts) / sum(count.values()) for count in counts]
+    def shares(title: str, verdicts: Iterable[Verdict]) -> Plot:
+        counts = [point.verdicts[name] for _, point, name in nights]
+        return plot(title, [sum(c.get(v, 0) for v in verdicts) / sum(c.values()) for c in counts], ".1%", 0.05)
 
     if not nights:
         return []
     return [
-        plot("pass", share(Verdict.PASS), ".1%"),
-        plot("unsupported", share(Verdict.UNSUPPORTED), ".1%"),
-        plot("failing", share(*(verdict for verdict in Verdict if verdict.failed)), ".1%"),
-        plot("findings", [point.findings.get(backend, 0) for _, point in nights], ".0f"),
+        shares("pass", [Verdict.PASS]),
+        shares("unsupported", [Verdict.UNSUPPORTED]),
+        shares("failing", FAILURES),
+        plot("findings", [point.findings.get(name, 0) for _, point, name in nights], ".0f", 4),
     ]

@@ -95,7 +95,12 @@ def _matrix(summary: Summary) -> list[str]:
 
 
 def operator_tables(summary: Summary) -> str:
-    lines = ["# Supported operators", ""]
+    lines = [
+        "# Supported operators",
+        "",
+        "A type is listed for the operator versions in which a case of it passed.",
+        "",
+    ]
     for backend in summary.backends:
         entries = [e for e in summary.matrix if e.backend == backend.name and e.suite == OPS and e.verdicts]
         taken = sorted((entry for entry in entries if _taken(entry.verdicts)), key=lambda entry: entry.op)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -144,13 +144,14 @@ def _runs_in(path: Path) -> list[Path]:
     raise BadInput(f"{path} is not a run: " + ("it has no run.json" if path.exists() else "no such folder"))
 
 
-def paired(old: Mapping[str, BackendInfo], new: Iterable[str]) -> dict[str, BackendInfo]:
-    """For each new backend, the old one of its name or else, if each side has one version of it, that one."""
-    names, pairs = list(new), {}
-    for name in names:
-        olds, news = ([n for n in side if without_version(n) == without_version(name)] for side in (old, names))
-        if name in old or len(olds) == len(news) == 1:
-            pairs[name] = old[name if name in old else olds[0]]
+def counterpart(name: str, old: Collection[str], new: Collection[str]) -> str | None:
+    """The old backend of the same name or else, if each side has one version of it, that one."""
+    olds, news = ([other for other in side if without_version(other) == without_version(name)] for side in (old, new))
+    return name if name in old else olds[0] if len(olds) == len(news) == 1 else None
+
+
+def paired(old: Mapping[str, BackendInfo], new: Collection[str]) -> dict[str, BackendInfo]:
+    pairs = {name: old[found] for name in new if (found := counterpart(name, old, new))}
     if not pairs:
-        raise BadInput(f"the runs have no backend in common: {', '.join(old)} against {', '.join(names)}")
+        raise BadInput(f"the runs have no backend in common: {', '.join(old)} against {', '.join(new)}")
     return pairs

@@ -52,8 +52,10 @@ def counts(verdicts: Mapping[Verdict, int]) -> str:
     return ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items())
 
 
-def caption(entry: Entry) -> str:
+def caption(entry: Entry, unknown: Container[str]) -> str:
     found, verdicts = entry_state(entry), entry.verdicts
+    if entry.findings and not any(name in unknown for name in entry.findings):
+        return f"{len(entry.findings)} known"
     if entry.findings:
         return f"{len(entry.findings)} finding{'s' * (len(entry.findings) > 1)}"
     if found is PARTLY:
@@ -127,6 +129,7 @@ def render(summary: Summary) -> str:
         row_tags=row_tags,
         finding_tags={name: row_tags[label(entry)] for entry in summary.matrix for name in entry.findings},
         changed=changed,
+        unknown=unknown,
         by_id={finding.id: finding for finding in summary.findings},
         finding_changes=changes.by_finding if changes else {},
         states=(PASSES, PARTLY, DECLINED, FAILS, UNCHECKED, NOT_RUN),
