@@ -39,4 +39,6 @@ def bit_shift(x: Approx, y: Approx, *, direction: str, version: int) -> Approx:
     shifted = x.value << places if direction == "LEFT" else x.value >> places
     sign_fill = (x.value < 0) & (direction == "RIGHT")
     result = exactly(np.where(beyond & ~sign_fill, 0, shifted), x.dtype, x, y)
-    return result.open_where(beyond & (version < 28))
+    # Only version 28 says what becomes of bits that are shifted out at the top.
+    overflows = (shifted >> places != x.value) & (direction == "LEFT")
+    return result.open_where((beyond | overflows) & (version < 28))
