@@ -86,14 +86,15 @@ def transposed_layout(
     for axis, (size, kernel) in enumerate(zip(sizes, kernel_shape, strict=True)):
         stride, dilation = strides[axis] if strides else 1, dilations[axis] if dilations else 1
         before, after = (pads[axis], pads[axis + rank]) if pads else (0, 0)
-        full = stride * (size - 1) + (output_padding[axis] if output_padding else 0) + (kernel - 1) * dilation + 1
-        if output_padding and output_padding[axis] >= stride:
+        extra = output_padding[axis] if output_padding else 0
+        full = stride * (size - 1) + extra + (kernel - 1) * dilation + 1
+        if extra >= stride:
             raise Undefined('output_padding must be less than the "stride/dilation", which may mean both')
         if output_shape or auto_pad.startswith("SAME"):
             total = full - (output_shape[axis - rank] if output_shape else size * stride)
-            if not output_shape and output_padding and output_padding[axis]:
+            if extra and not output_shape:
                 raise Undefined("the text and ONNX's shape inference differ on SAME with output_padding")
-            if total == -1 and output_shape and stride > 1 and auto_pad == "NOTSET":
+            if total == -1 and output_shape and extra + 1 < stride and auto_pad == "NOTSET":
                 before = 0  # ONNX's own test of output_shape adds an element at the end
             elif total < 0:
                 raise Undefined("the output is to be longer than the convolution, and pads cannot be negative")
