@@ -9,6 +9,7 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis import seed as seeded
 from hypothesis import strategies as st
+from onnx import defs
 
 from ..reference.dtypes import NAMES, DType
 from ..reference.schemas import Schema, versions
@@ -47,8 +48,15 @@ ATTEMPTS = 20
 
 def cells(op: str) -> list[Cell]:
     """Every (version, dtype) of the operator, the most used first."""
-    found = [(s, dtype) for s in versions(op, STRATEGIES[op][0]) for dtype in s.dtypes[main_type(s)]]
+    found = [(s, dtype) for s in versions(op, STRATEGIES[op][0]) if s.is_covered for dtype in s.dtypes[main_type(s)]]
     return sorted(found, key=lambda cell: (-_weight(cell), -cell[0].version))
+
+
+def not_covered() -> dict[str, list[int]]:
+    """The versions of the installed onnx's operators that have no strategy, or are newer than the reference."""
+    ops = sorted({source.name for source in defs.get_all_schemas_with_history() if not source.domain})
+    left_out = {op: [s.version for s in versions(op) if op not in STRATEGIES or not s.is_covered] for op in ops}
+    return {op: found for op, found in left_out.items() if found}
 
 
 def _weight(cell: Cell) -> float:

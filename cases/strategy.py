@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from onnx import defs
+
 from ..reference.dtypes import DType
 from .draw import Draw
 from .values import Shape, Values, anything
@@ -66,6 +68,8 @@ def instances(*ops: str, domain: str = "") -> Callable[[Strategy], Strategy]:
     """
 
     def register(strategy: Strategy) -> Strategy:
+        if missing := [op for op in ops if not defs.has(op, domain)]:
+            raise ValueError(f"onnx has no schema of {missing[0]} in domain {domain!r}: see onnx.defs.register_schema")
         STRATEGIES.update(dict.fromkeys(ops, (domain, strategy)))
         return strategy
 

@@ -110,6 +110,8 @@ def run_node(node: Node, scope: Mapping[str, Value], opsets: Mapping[str, int]) 
         definition = schema(node.op, opsets[node.domain], node.domain)
     except (KeyError, SchemaError):
         raise NotCovered(f"the reference has no {node.op}") from None
+    if not definition.is_covered:
+        raise NotCovered(f"the reference has no {node.op}-{definition.version}")
     arguments = definition.defaults | node.attributes
     if unknown := arguments.keys() - keywords:
         raise NotCovered(f"the reference's {node.op} has no attribute {', '.join(sorted(unknown))}")

@@ -9,6 +9,7 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 from .dtypes import BY_TYPE_STRING, DType
 
 OLDEST_OPSET = 7  # onnxruntime loads nothing older
+NEWEST_OPSET = 29  # the references were written from the text up to here; a later version may mean anything
 
 
 class Parameter(NamedTuple):
@@ -33,6 +34,10 @@ class Schema:
     def opset(self) -> int:
         """The lowest opset that expresses this version."""
         return self.version if self.domain else max(self.version, OLDEST_OPSET)
+
+    @property
+    def is_covered(self) -> bool:
+        return bool(self.domain) or self.version <= NEWEST_OPSET
 
     def input(self, position: int) -> Parameter:
         return self.inputs[min(position, len(self.inputs) - 1)]

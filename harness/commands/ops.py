@@ -6,13 +6,18 @@ from .shared import json_option, print_json
 @click.command("ops")
 @json_option
 def command(as_json: bool) -> None:
-    """List the operators and versions that can be generated."""
-    from ...cases import STRATEGIES
-    from ...cases.generation import cells
+    """List the operators and versions that can be generated, and those of the installed onnx that cannot."""
+    from ...cases.generation import cells, not_covered
+    from ...cases.strategy import STRATEGIES
+    from ..config import load_config
+    from ..extensions import load_extensions
 
+    load_extensions(load_config().plugins)
     listed = [{"op": op, "versions": sorted({s.version for s, _ in cells(op)})} for op in sorted(STRATEGIES)]
     if as_json:
         return print_json(listed)
     for row in listed:
         click.echo(f"{row['op']:<28}{', '.join(map(str, row['versions']))}")
+    for op, versions in not_covered().items():
+        click.echo(f"{op:<28}not covered: {', '.join(map(str, versions))}")
     click.echo(f"{len(listed)} operators, {sum(len(row['versions']) for row in listed)} versions")
