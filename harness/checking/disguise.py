@@ -17,6 +17,7 @@ from ..model_files import tensors_within
 from ..shrinking import shrink
 from ..trials import Judgement, Result
 from ..workers.protocol import SessionOptions
+from ..yardstick import by_cpu
 from .network import every_node
 from .parts import Part
 from .walk import Walk
@@ -51,7 +52,7 @@ class Disguise:
     def __init__(self, walk: Walk, part: Part, options: SessionOptions) -> None:
         self._walk, self._options, self.part = walk, options, part
         self._own = {name for name, data in part.data.items() if not is_structure(data)}
-        (self.result,) = walk.runner.alone(part.trial(walk.runner.latitude, walk.yardstick), options)
+        (self.result,) = walk.runner.alone(walk.trial(part), options)
         self._first = self.result
         if self.result.verdict.failed:
             self._deadline = time.monotonic() + SECONDS
@@ -74,11 +75,8 @@ class Disguise:
 
     def _fails(self, part: Part) -> Result | None:
         walk, first = self._walk, self._first
-        try:
-            trial = part.trial(walk.runner.latitude, walk.yardstick)
-        except (ValueError, IndexError, TypeError):
-            return None
-        if first.trial.defined and not trial.defined:
+        trial = walk.trial(part)
+        if (first.trial.defined and not trial.defined) or (by_cpu(trial) and not by_cpu(first.trial)):
             return None
         (result,) = walk.runner.alone(trial, self._options)
         same = (result.verdict, result.judgement.symptom) == (first.verdict, first.judgement.symptom)

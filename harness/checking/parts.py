@@ -12,10 +12,8 @@ from ...cases.models import to_model, type_proto
 from ...cases.subgraphs import names_read, subcase
 from ...reference.dtypes import NAMES
 from ...reference.graph import Data, Graph, Node, ValueType
-from ...reference.latitude import Latitude
 from ...reference.schemas import schema
 from ..trials import Trial
-from ..yardstick import Yardstick
 from .network import every_node
 
 
@@ -55,9 +53,6 @@ class Part:
         model = to_model([replace(graph, nodes=[])])
         model.graph.node.extend(step.proto for step in self.steps)
         return replace(self.case, model=model)
-
-    def trial(self, latitude: Latitude, yardstick: Yardstick) -> Trial:
-        return declared(yardstick.prepare(self.with_model(), latitude))
 
     def with_data(self, changed: Mapping[str, Data]) -> "Part":
         """With other values, which may have other shapes."""

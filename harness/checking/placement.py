@@ -59,7 +59,7 @@ def place(walk: Walk, reply: Reply) -> Partitioning | None:
 
 def _reconcile(walk: Walk, row: Row, part: Part) -> None:
     if row.alone.message == FOLDED:  # as it turns out, it was not
-        walk.judge(row, part.trial(walk.runner.latitude, walk.yardstick))
+        walk.judge(row, walk.trial(part))
     if row.provider == walk.runner.backend.provider:
         if row.alone.verdict is Verdict.UNSUPPORTED:
             _judge_in_company(walk, row, part)
@@ -90,7 +90,7 @@ def _judge_in_company(walk: Walk, row: Row, part: Part) -> None:
     companion = Step(Node("Add", (x, x), (y,)), helper.make_node("Add", [x, x], [y], "epconform_companion"))
     graph, declined = part.case.graph, row.alone
     pair = part_of([*part.steps, companion], part.data | {x: np.ones(4, np.float32)}, graph.constants, graph.opsets)
-    trial = pair.trial(walk.runner.latitude, walk.yardstick)
+    trial = walk.trial(pair)
     if isinstance(expected := trial.expected[0], list):  # the companion's being right must not make a pass
         expected[-1] = expected[-1].open_where(True)  # pyright: ignore
     walk.judge(row, trial)

@@ -29,6 +29,7 @@ from .parts import Part, Step, declared, part_of, steps_of
 
 # The reference holds each element as two float64 numbers, and needs several such copies at once.
 REFERENCE_BYTES_PER_ELEMENT = 64
+UNREADABLE = "the reference cannot take these inputs"
 FOLDED = "folded away: its result is a constant"
 
 Scope = MutableMapping[str, Data]
@@ -102,7 +103,7 @@ class Walk:
         # With no input to feed, a provider would refuse the model.
         part = part_of([step], scope, given[1:] if len(given) == len(step.reads) else given, opsets)
         row = self.rows[step.name] = Row(step.name, node.op, unjudged(FOLDED), part, sizing=settled or measures)
-        trial = self._trial(part, elements)
+        trial = self.trial(part, elements)
         actual = None if folded else self.judge(row, trial)
         made = dict(zip(part.case.graph.outputs, self._truth(part, trial) or actual or (), strict=False))
         scope.update(made)
@@ -125,23 +126,23 @@ class Walk:
         row.notes = result.notes
         return result.actual
 
-    def _trial(self, part: Part, elements: int) -> Trial:
-        latitude = self.runner.latitude
-        if elements * REFERENCE_BYTES_PER_ELEMENT > max(self.network.limit, 2**30):
-            reason = "the reference would need more than the memory limit"
-            return declared(self.yardstick.against_cpu(part.with_model(), latitude, reason))
-        try:
-            return part.trial(latitude, self.yardstick)
-        except (ValueError, IndexError, TypeError, KeyError, MemoryError) as error:
-            self._outputs_on_cpu(part, must_fit=True)
-            reason = f"the reference failed: {one_line(error)}"
-            return declared(self.yardstick.against_cpu(part.with_model(), latitude, reason))
+    def trial(self, part: Part, computed: int = 0) -> Trial:
+        """What is expected of a part that computes so many elements. The CPU provider steps in for the reference."""
+        case, latitude = part.with_model(), self.runner.latitude
+        elements = computed + sum(array.size for data in part.data.values() for array in arrays_in(data))
+        reason = "the reference would need more than the memory limit"
+        if elements * REFERENCE_BYTES_PER_ELEMENT <= max(self.network.limit, 2**30):
+            try:
+                return declared(self.yardstick.prepare(case, latitude))
+            except (ValueError, IndexError, TypeError, KeyError, MemoryError) as error:
+                reason = f"{UNREADABLE}: {one_line(error)}"
+        return declared(self.yardstick.against_cpu(case, latitude, reason))
 
     def _truth(self, part: Part, trial: Trial) -> list[Data] | None:
         """Where the text leaves a result open, the CPU provider's serves."""
         (expected,) = trial.expected
         if isinstance(expected, Undefined):
-            return self._outputs_on_cpu(part, must_fit=not by_cpu(trial))
+            return self._outputs_on_cpu(part, must_fit=not by_cpu(trial) or UNREADABLE in trial.notes[0])
         tensors = [tensor for value in expected for tensor in arrays_in(value)]
         is_open = any(tensor.error is not None and tensor.error.max(initial=0) == math.inf for tensor in tensors)
         chosen = self._outputs_on_cpu(part) if is_open or is_random(part.case.graph.nodes) else None
@@ -161,12 +162,12 @@ class Walk:
             raise BadInput(f"{self.network.path}: the inputs do not fit node {step.name}: {reason}{remedy}") from None
 
     def _make_room(self, step: Step, scope: Scope) -> int:
-        """Refuses outputs that would pass the limit. Returns how many elements the node reads and writes."""
+        """Refuses outputs that would pass the limit. Returns how many elements the node writes."""
         arrays = {name: data for name in step.reads if isinstance(data := scope[name], np.ndarray)}
         outputs = _output_types(step.proto, arrays, self.network.graph.opsets.get(step.node.domain, 1))
         size = self._held + sum(map(size_of, outputs))
         require_room(self.network.path, f"its tensors, up to node {step.name},", size, self.network.limit)
-        return sum(array.size for array in arrays.values()) + sum(size_of(t) // t.dtype.itemsize for t in outputs)
+        return sum(size_of(t) // t.dtype.itemsize for t in outputs)
 
     def _enter_body(self, step: Step, scope: Scope) -> None:
         """The nodes of the branch that is taken, or of a loop's first round, are judged like any others."""

@@ -1,5 +1,6 @@
 """Runs the whole model as users do and, if it strays though every node is right, finds the smallest part that does."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -14,15 +15,17 @@ from ...reference.approx import Undefined, distance
 from ...reference.dtypes import FLOATS
 from ...reference.graph import Data
 from ...reports.verdicts import Verdict
-from ..judge import LEAST_SCALE
+from ..judge import LEAST_SCALE, compare
 from ..model_files import MAX_BYTES
-from ..trials import Judgement, Trial
+from ..trials import Judgement, Result, Trial
 from ..workers.child import CANNOT_PASS
 from ..workers.protocol import Reply, SessionOptions
-from ..yardstick import is_random
+from ..yardstick import NoAnswer, by_cpu, is_random
 from .network import copy_of
 from .parts import Part, Step, part_of
 from .walk import Walk, unjudged
+
+log = logging.getLogger("epconform")
 
 # Error bounds say nothing after hundreds of nodes. So a difference of this share of an output's scale only starts
 # the search for a part that is small enough to be judged by its bounds.
@@ -101,13 +104,16 @@ class Whole:
                 outcome = self._tried(steps) if self._is_known(steps) else unjudged("its outputs are random")
         if not outcome.verdict.failed or not reduce or not self._is_known(steps):
             return outcome, None
+        log.info("no node fails alone, but the whole model strays; looking for where")
         deadline = time.monotonic() + REDUCTION_SECONDS
         for _ in range(MOST_ATTEMPTS):
             if not steps or time.monotonic() > deadline or not _alike(self._tried(steps), outcome):
                 break
             part = self._part(_fewest(steps, lambda some: _alike(self._tried(some), outcome), deadline))
-            (result,) = walk.runner.alone(part.trial(walk.runner.latitude, walk.yardstick), AS_USERS_DO)
-            if result.verdict.failed:
+            made = (walk.values[name] for step in part.steps for name in step.node.outputs if name)
+            trial = walk.trial(part, sum(array.size for data in made for array in arrays_in(data)))
+            (result,) = walk.runner.alone(trial, AS_USERS_DO)
+            if result.verdict.failed and not self._magnifies_rounding(part, result):
                 return replace(outcome, verdict=result.verdict), part
             # Rounding explains that one. With its true outputs fed in, another cause may show.
             self.notes.append(f"a difference arises in {_listed(part.steps)}, where rounding can explain it")
@@ -115,6 +121,24 @@ class Whole:
         if outcome.verdict is Verdict.WRONG:
             return unjudged(f"{outcome.message}, but no part of it was found outside its error bounds"), None
         return outcome, None
+
+    def _magnifies_rounding(self, part: Part, result: Result) -> bool:
+        """Without error bounds, a difference counts only if a nudge to the inputs does not cause one too."""
+        if not by_cpu(result.trial) or result.judgement.symptom != "value":
+            return False
+        rng, nudge = np.random.default_rng(0), self._suspicious / 20
+        floats = {name: a for name, a in part.data.items() if isinstance(a, np.ndarray) and a.dtype in FLOATS}
+        nudged: dict[str, Data] = {
+            name: np.asarray(array * rng.uniform(1 - nudge, 1 + nudge, array.shape)).astype(array.dtype)
+            for name, array in floats.items()
+            if name in part.case.graph.inputs
+        }
+        try:
+            outputs = self.walk.yardstick.outputs(part.with_data(nudged).with_model())
+        except NoAnswer:
+            return True
+        with np.errstate(all="ignore"):
+            return compare(result.expected, outputs).verdict.failed
 
     def _is_known(self, steps: Sequence[Step]) -> bool:
         return bool(steps) and all(name in self.walk.values for s in steps for name in s.node.outputs if name)
