@@ -115,9 +115,10 @@ def reduce_log_sum(x: Approx, axes: Over) -> Approx:
 def reduce_log_sum_exp(x: Approx, axes: Over) -> Approx:
     top = x.max(axes, keepdims=True)
     if x.dtype not in FLOATS:
-        # Rounding each exponential to an integer leaves as little as the maximum; doubles drop low bits.
+        # Truncating each exponential leaves as little as the maximum, and truncating log(exp(x)) one less.
+        # Doubles drop low bits too.
         excess = np.log(np.exp(np.subtract(x.value, top.value, dtype=float)).sum(axes, keepdims=True))
-        slack = np.ceil(excess) + np.floor(np.abs(top.value, dtype=float) * 2.0**-52)
+        slack = np.floor(excess) + 1 + np.floor(np.abs(top.value, dtype=float) * 2.0**-52)
         return _no_integer_logarithm_of_nothing(x, top + Approx(np.maximum(excess, 0), x.dtype, np.maximum(slack, 0)))
     finite = np.isfinite(top.value)
     shift = Approx(np.where(finite, top.value, 0), x.dtype)
