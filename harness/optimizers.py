@@ -62,7 +62,7 @@ def blame(runner: Runner, trial: Trial, verdict: Verdict, options: SessionOption
         return verdicts(options.level, frozenset(removed)) <= {Verdict.PASS, Verdict.INCONCLUSIVE}
 
     levels: tuple[Level, ...] = get_args(Level)
-    lowest = next(level for level in levels if level == options.level or verdicts(level) & alike)
+    lowest: Level = next(level for level in levels if level == options.level or verdicts(level) & alike)
     if lowest == "none":
         return Blame(lowest, [])
     names = optimizer_names(runner)

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 from bug_reports import ADD, HEADER, OFF_BY_ONE, A, B, write_case
-from support import write_planted_config
+from support import ROOT, write_planted_config
 
 from epconform.cases.pinned import single_node
 from epconform.harness.api import Backend, BadInput, Unavailable, Verdict, judge
@@ -46,3 +46,8 @@ def test_errors():
         Backend("cpuu")
     with pytest.raises(Unavailable):
         Backend("cpu@1.0.0", offline=True)
+
+
+def test_the_documented_example(capsys):
+    exec((ROOT / "docs" / "api.md").read_text().split("```")[1].removeprefix("python"), {})
+    assert "-16777217" in capsys.readouterr().out

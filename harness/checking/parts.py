@@ -56,7 +56,7 @@ class Part:
 
     def with_data(self, changed: Mapping[str, Data]) -> "Part":
         """With other values, which may have other shapes."""
-        graph, data = self.case.graph, self.data | changed
+        graph, data = self.case.graph, {**self.data, **changed}
         kept = {name: t for name, t in graph.inputs.items() if _shapes(data[name]) == _shapes(self.data[name])}
         return part_of(self.steps, data, graph.constants, graph.opsets, graph.outputs, kept)
 

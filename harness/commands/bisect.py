@@ -8,12 +8,10 @@ from ...reports.errors import BadInput
 from ..settings import BackendChoice
 from .shared import (
     backends_of,
-    cases_argument,
-    inputs_option,
+    case_arguments,
     json_option,
     load_cases,
     options_of,
-    outputs_option,
     print_json,
     progress_bar,
     say,
@@ -25,9 +23,7 @@ if TYPE_CHECKING:
 
 
 @click.command("bisect")
-@cases_argument
-@inputs_option
-@outputs_option
+@case_arguments
 @options_of(BackendChoice)
 @click.option("--by", type=click.Choice(["release", "build", "optimizer"], False), help="Default: release.")
 @click.option("--from", "first", metavar="VERSION", help="The oldest release to judge.")

@@ -12,12 +12,10 @@ from ...reports.errors import BadInput
 from ..settings import BackendChoice
 from .shared import (
     backends_of,
-    cases_argument,
-    inputs_option,
+    case_arguments,
     json_option,
     load_cases,
     options_of,
-    outputs_option,
     print_json,
     say,
 )
@@ -29,9 +27,7 @@ if TYPE_CHECKING:
 
 
 @click.command("replay")
-@cases_argument
-@inputs_option
-@outputs_option
+@case_arguments
 @options_of(BackendChoice)
 @click.option("--build", type=click.Path(path_type=Path), help="Your build: a wheel, an interpreter or a dist folder.")
 @click.option("-v", "--verbose", is_flag=True, help="Show the provider's verbose log on standard error.")

@@ -23,10 +23,13 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 inputs_option = click.option(
     "--inputs", multiple=True, metavar="[NAME=]FILE", help="A model's inputs, as .npz, .npy or .pb; repeat for more."
 )
-outputs_option = click.option(
-    "--outputs", multiple=True, metavar="[NAME=]FILE", help="Its right outputs, for operators outside the reference."
-)
-cases_argument = click.argument("cases", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="CASE...")
+
+
+def case_arguments(command: Command) -> Command:
+    """What `load_cases` takes."""
+    text = "Its right outputs, for operators outside the reference."
+    command = inputs_option(click.option("--outputs", multiple=True, metavar="[NAME=]FILE", help=text)(command))
+    return click.argument("cases", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="CASE...")(command)
 
 
 def options_of(kind: type[BackendChoice], *only: str) -> Callable[[Command], Command]:
