@@ -178,6 +178,7 @@ def _of_values(arrays: list[Array], results: list[Approx]) -> Features:
             "nan": nan,
             "inf": inf,
             "subnormal": subnormal,
+            "special_result": not all(np.isfinite(result).all() for result in fixed),
             "input_bits": bits,
             "result_bits": max(map(_bits, fixed), default=0),
             "offset_bits": max(offset, 0),
