@@ -16,14 +16,14 @@ from onnx import numpy_helper
 from ..cases.case import Case, arrays_in
 from ..reference.approx import Approx, Array
 from ..reference.dtypes import FLOATS
-from ..reference.evaluation import Value
+from ..reference.evaluation import Value, as_data
 from ..reference.latitude import Latitude
 from ..reports.errors import BadInput
 from ..reports.files import slug, write_whole
 from ..reports.run import decode
 from ..reports.verdicts import Verdict
 from .judge import compare, gaps, tolerance
-from .storage import as_data, save_case
+from .storage import save_case
 from .suites import SUITES
 from .trials import Trial, prepare
 

@@ -39,7 +39,9 @@ def _power(ulp: float, result: Any, x: Any, y: Any) -> Any:
     logarithm = np.log2(np.abs(x) + (x == 0))
     exponent = np.abs(y * logarithm)
     slack = np.abs(y) * _log(ulp, logarithm, np.abs(x)) + ulp * exponent
-    return np.abs(result) * (np.exp2(slack) - 1 + (3 + 2 * exponent) * ulp)
+    # log2(0) is infinite, which WGSL need not represent: zero may stand for the least normal number.
+    at_zero = np.where((x == 0) & (y > 0), by_type(ulp, 2.0**-126, 2.0**-14) ** np.abs(y), 0)
+    return np.abs(result) * (np.exp2(slack) - 1 + (3 + 2 * exponent) * ulp) + at_zero
 
 
 def _remainder(ulp: float, result: Any, x: Any, y: Any) -> Any:

@@ -114,3 +114,12 @@ async function step(action, parameters) {
   said = [], faults = [];
   return answer;
 }
+
+async function steps(requests) {
+  const answers = [];
+  for (const request of requests) {
+    answers.push(await step(...request));
+    if ("error" in answers.at(-1) || lost) break;
+  }
+  return answers;
+}

@@ -15,7 +15,7 @@ from ..backends.backend import CPU, Backend
 from ..messages import gist, is_decline, is_fallback, last_words, logged_errors
 from . import console
 from .child import CANNOT_PASS, processor
-from .page import TYPES, Answer, Page, bundle_of, from_page, provider_entry, session_options, to_page
+from .page import TYPES, Answer, Page, Request, bundle_of, from_page, provider_entry, session_options, to_page
 from .process import START_TIMEOUT, memory_of
 from .protocol import Job, Placed, Reply, Step
 
@@ -23,6 +23,7 @@ FALLBACK = "nodes were assigned to the CPU EP, but fallback to CPU EP has been e
 POISONED = "it left the page unable to run a case that was sound before"
 _NEEDS_F16 = re.compile(r"'f16' (?:type used without|is not allowed)|requires f16|extension 'f16'")
 _UNKNOWN_TYPE = re.compile(r"[Uu]nsupported (?:tensor |data )?type: \w+\.?$|Reading data from non-tensor typed value")
+KEPT, CASE = "kept", "case"  # the names of sessions
 GROWTH, JOBS_BETWEEN_CHECKS = 384 * 2**20, 25
 
 
@@ -35,6 +36,7 @@ class BrowserWorker:
         self._jobs: int | None = None  # how many this runtime has had; None: it must be replaced
         self._adapter: dict[str, Any] = {}
         self._poisons: set[str] = set()
+        self._stepwise = False
 
     def start(self) -> Page:
         """A page whose runtime is known to be sound."""
@@ -45,7 +47,7 @@ class BrowserWorker:
                     self._keep_canary(self._page)
             if self._page and not self._page.process.alive:
                 self.close()
-            page = self._page = self._page or Page(self.backend, self._verbose)
+            page = self._page = self._page or Page(self.backend, self._verbose, self._stepwise)
             if self._jobs is None:
                 page.open()
                 self._check_features(page)
@@ -67,7 +69,7 @@ class BrowserWorker:
 
     def _keep_canary(self, page: Page) -> None:
         """Its session stays, which also spares every later session the device's setup."""
-        reply = self._run(page, self._canary, max(START_TIMEOUT / 2, self.backend.timeout), "kept")
+        reply, _ = self._run(page, self._canary, max(START_TIMEOUT / 2, self.backend.timeout), KEPT)
         if trouble := _trouble(reply):
             other = {node.provider for node in reply.placed} - {self.backend.provider}
             why = f"ran on {min(other)}" if other else f"failed: {last_words(trouble)}"
@@ -98,9 +100,12 @@ class BrowserWorker:
         page = self.start()
         earlier, self._jobs = self._jobs or 0, None
         try:
-            reply = self._run(page, job, self.backend.timeout)
+            reply, canary = self._run(page, job, self.backend.timeout)
             last, trouble = (reply.runs or [reply.load])[-1], _trouble(reply)
-            sound = not last.death and (is_decline(reply.load.error) or self._is_sound(page, anew=bool(trouble)))
+            declined = is_decline(reply.load.error)
+            if trouble and not declined and not last.death:  # the next session may be what fails
+                canary = (self._run(page, self._canary, self.backend.timeout)[0].runs or [None])[0]
+            sound = not last.death and (declined or self._is_sound(canary))
         except BaseException:
             self.close()  # an answer may still be on its way
             raise
@@ -116,19 +121,15 @@ class BrowserWorker:
             return Reply(Step(error="NOT_IMPLEMENTED: the adapter lacks shader-f16"))
         return reply
 
-    def _is_sound(self, page: Page, anew: bool) -> bool:
-        """After a failure the next session may be what fails, so then the canary gets a new one."""
-        if anew:
-            step = (self._run(page, self._canary, self.backend.timeout).runs or [Step()])[0]
-        else:
-            step = _ran(page, "kept", self._canary.feeds[0], self.backend.timeout, profiled=False).step
-        return not step.error and not logged_errors(step.log) and _content(step) == self._sound
+    def _is_sound(self, canary: Step | None) -> bool:
+        return bool(canary and not canary.error and not logged_errors(canary.log) and _content(canary) == self._sound)
 
     def _has_grown(self, page: Page) -> bool:
         """A page never gives back its WebAssembly heap or its shaders."""
         return memory_of(page.process.pid) > self._memory + GROWTH
 
-    def _run(self, page: Page, job: Job, timeout: float, name: str = "case") -> Reply:
+    def _run(self, page: Page, job: Job, timeout: float, name: str = CASE) -> tuple[Reply, Step | None]:
+        """Also gives the run of the kept canary that followed, if nothing raised."""
         strict = job.strict and self.backend.provider != CPU
         # The verbose log and the profile are all that tells where nodes ran.
         options = session_options(self.backend, job.options, strict) | {"logSeverityLevel": 0, "enableProfiling": True}
@@ -140,32 +141,40 @@ class BrowserWorker:
         if loaded and strict and any(node.provider != self.backend.provider for node in assigned):
             load.error = FALLBACK  # old releases ignore the option
         _explain(load, lines)
-        for feed in [] if load.error else job.feeds:
-            step, _, said = _ran(page, name, feed, timeout, profiled=not reply.executed)
-            reply.runs.append(step)
-            reply.executed = reply.executed or console.executed(said)
-            if step.error:  # an exception skips destructors here, so the session's lock may still be held
-                break
-        if loaded and name != "kept" and not any(step.death for step in reply.runs):
-            released = page.step("release", timeout, name=name).step
-            if released.death:  # the last step answers for it
-                (reply.runs or [load])[-1].error, (reply.runs or [load])[-1].death = released.error, released.death
-        ran = any(step.outputs is not None for step in reply.runs)
-        reply.placed = console.unfused(reply.executed if ran else _named(assigned, job), lines)
-        return reply
+        requests: list[Request] = []
+        try:
+            requests = [_running(name, feed, not at) for at, feed in enumerate([] if load.error else job.feeds)]
+        except TypeError:
+            reply.runs = [Step(error=CANNOT_PASS) for _ in job.feeds]
+        release: Request = "release", {"name": name}
+        closing = [release, _running(KEPT, self._canary.feeds[0])] if loaded and name == CASE else []
+        answers = page.steps(requests + closing, timeout) if loaded else []
+        ran, after = answers[: len(requests)], answers[len(requests) :]
+        reply.runs += map(_with_outputs, ran)
+        reply.executed = console.executed(ran[0].lines) if ran else []
+        last = (reply.runs or [load])[-1]
+        if closing and not after and not last.death:
+            # The session is not run again: an exception skips destructors here, so its lock may still be held.
+            after = page.steps([release], timeout)
+        if after and after[-1].step.death:  # the last step answers for it
+            last.error, last.death = after[-1].step.error, after[-1].step.death
+        profiled = bool(ran) and ran[0].value is not None
+        reply.placed = console.unfused(reply.executed if profiled else _named(assigned, job), lines)
+        return reply, _with_outputs(after[1]) if len(after) > 1 else None
 
     def close(self) -> None:
         if self._page:
+            self._stepwise = self._page.stepwise
             self._page.process.close()
         self._page = self._jobs = None
 
 
-def _ran(page: Page, name: str, feed: dict[str, Any], timeout: float, profiled: bool) -> Answer:
-    try:
-        tensors = {key: to_page(data) for key, data in feed.items()}
-    except TypeError:
-        return Answer(Step(error=CANNOT_PASS), None, [])
-    step, outputs, _ = answer = page.step("run", timeout, name=name, feed=tensors, profiled=profiled)
+def _running(name: str, feed: dict[str, Any], profiled: bool = False) -> Request:
+    return "run", {"name": name, "feed": {key: to_page(data) for key, data in feed.items()}, "profiled": profiled}
+
+
+def _with_outputs(answer: Answer) -> Step:
+    step, outputs, _ = answer
     if _UNKNOWN_TYPE.search(step.error) and "Kernel" not in step.error:
         step.error = CANNOT_PASS
     elif not step.error:
@@ -174,7 +183,7 @@ def _ran(page: Page, name: str, feed: dict[str, Any], timeout: float, profiled: 
         except (ValueError, TypeError):
             known = all(kind in TYPES.values() for kind, _, _ in outputs)
             step.error = "an output's data does not fit its shape" if known else CANNOT_PASS
-    return answer
+    return step
 
 
 def _explain(load: Step, lines: list[str]) -> None:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,9 @@ _CODES = {name: code for code, name in TYPES.items()}
 _TRAP = re.compile(r"^(?:Uncaught )?(?:RuntimeError|Aborted\()")
 
 
+Request = tuple[str, dict[str, Any]]
+
+
 class Answer(NamedTuple):
     step: Step
     value: Any
@@ -39,8 +43,8 @@ class Answer(NamedTuple):
 class Page:
     """Raises Unavailable if the browser does not start."""
 
-    def __init__(self, backend: Backend, verbose: bool) -> None:
-        self.backend, self._verbose = backend, verbose
+    def __init__(self, backend: Backend, verbose: bool, stepwise: bool) -> None:
+        self.backend, self._verbose, self.stepwise = backend, verbose, stepwise
         command = [sys.executable, "-P", "-m", f"{__package__}.relay"]
         self.process = WatchedProcess(command, os.environ | backend.env, backend.memory)
         self.browser_version = ""
@@ -70,15 +74,33 @@ class Page:
         return value
 
     def step(self, action: str, timeout: float, **parameters: Any) -> Answer:
-        """After a death, `process` is closed unless a restart is enough."""
+        return self.steps([(action, parameters)], timeout)[0]
+
+    def steps(self, requests: Sequence[Request], timeout: float) -> list[Answer]:
+        """They stop at the first error. After a death, `process` is closed unless a restart is enough.
+
+        A call costs more than most steps, so they share one. But if the page dies in it, nothing tells at which
+        step: so from then on, and thus when the death is confirmed, each step gets its own.
+        """
+        answers: list[Answer] = []
+        for part in [[request] for request in requests] if self.stepwise else [requests]:
+            answers += self._call(part, timeout)
+            if answers[-1].step.error:
+                break
+        return answers
+
+    def _call(self, requests: Sequence[Request], timeout: float) -> list[Answer]:
         try:
-            header, body = self.process.exchange(frame({}, [json.dumps([action, parameters]).encode()]), timeout)
+            header, body = self.process.exchange(frame({}, [json.dumps(requests).encode()]), timeout)
             if "error" in header:
                 raise Died(Verdict.CRASH, "the page crashed" if "crash" in header["error"] else "the page is gone")
         except Died as death:
             self.process.close()
-            return Answer(Step(error=str(death), death=death.verdict), None, [])
-        answer = json.loads(body)
+            self.stepwise = True
+            return [Answer(Step(error=str(death), death=death.verdict), None, [])]
+        return [*map(self._answer, json.loads(body))]
+
+    def _answer(self, answer: dict[str, Any]) -> Answer:
         lines, error = console.lines_of(answer["said"]), answer.get("error", "")
         step = Step(log=console.log_of(lines, self._causes.of(answer["faults"]), self._verbose))
         step.error = console.error_of(error)

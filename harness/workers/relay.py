@@ -61,8 +61,10 @@ class Browser:
 
         self.address = f"http://127.0.0.1:{serve(Path(dist)).server_port}/"
         as_root = hasattr(os, "geteuid") and os.geteuid() == 0  # where Chromium's sandbox refuses to start
-        chromium = sync_playwright().start().chromium
-        self.browser = chromium.launch(executable_path=executable, args=[*FLAGS, *flags], chromium_sandbox=not as_root)
+        self.playwright = sync_playwright().start()
+        self.browser = self.playwright.chromium.launch(
+            executable_path=executable, args=[*FLAGS, *flags], chromium_sandbox=not as_root
+        )
         self.page: Any = None
 
     def open(self) -> dict[str, str]:
@@ -74,9 +76,9 @@ class Browser:
         self.page.add_script_tag(path=PAGE_SCRIPT)
         return {"address": self.address, "version": self.browser.version}
 
-    def step(self, request: bytes) -> bytes:
+    def steps(self, request: bytes) -> bytes:
         # Text crosses playwright many times faster than objects do.
-        call = "async text => JSON.stringify(await step(...JSON.parse(text)))"
+        call = "async text => JSON.stringify(await steps(JSON.parse(text)))"
         return self.page.evaluate(call, request.decode()).encode()
 
 
@@ -87,7 +89,7 @@ def main(requests: IO[bytes]) -> None:
             header, body = read_frame(requests)
             try:
                 browser = browser or Browser(**header)
-                reply = frame({}, [browser.step(body)]) if body else frame(browser.open(), [])
+                reply = frame({}, [browser.steps(body)]) if body else frame(browser.open(), [])
             except Exception as error:
                 reply = frame({"error": str(error) or type(error).__name__}, [])
             replies.write(reply)

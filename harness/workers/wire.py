@@ -41,6 +41,8 @@ def pack_value(value: Any, chunks: list[bytes]) -> Any:
     if isinstance(value, Raw):
         chunks.append(value.content)
         return [value.element_type, value.shape, len(value.content)]
+    if value is not None and not isinstance(value, list):
+        raise TypeError(f"an output is a {type(value).__name__}, not a tensor")
     return None if value is None else {"sequence": [pack_value(item, chunks) for item in value]}
 
 
