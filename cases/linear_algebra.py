@@ -28,7 +28,8 @@ def matmul(draw: Draw) -> NodeSpec:
 def gemm(draw: Draw) -> NodeSpec:
     a = draw.shape(*((1, 4) if draw.version >= 29 else (2, 2)), most=8192)
     trans_a, trans_b = draw.option(0, 1), draw.option(0, 1, 1)
-    *rows, depth = (*a[:-2], a[-1], a[-2]) if trans_a and len(a) > 1 else a
+    rows = list(a)
+    depth = rows.pop(-2 if trans_a and len(a) > 1 else -1)
     columns = draw.size_or_zero(most=max(8, min(257, 8192 // max(depth, math.prod(rows), 1))))
     c = tensor(
         draw.pick(((columns,), draw.broadcastable_to((*rows, columns)), draw.broadcastable_to((*rows, columns))))

@@ -185,9 +185,8 @@ def deform_conv(
         shift = shifts[:, :, axis]
         places = slide.positions[window[axis], tap[axis]] + shift.value
         doubt = shift.bound + precision(x.dtype).unit * (np.abs(places) + 1)
-        near = nearby(places, doubt, slide.size)
-        found = taps_at(*(a.reshape(images, taps * windows) for a in near), LINEAR, x.dtype)
-        per_axis.append(found.zero_outside(slide.size))
+        places, doubt = (a.reshape(images, taps * windows) for a in nearby(places, doubt, slide.size))
+        per_axis.append(taps_at(places, doubt, LINEAR, x.dtype).zero_outside(slide.size))
     patches = interpolate(x.reshape((images, channels // offset_group, *sizes)), per_axis)
     if mask is not None:
         patches = patches * mask.reshape((images, 1, taps * windows))

@@ -73,8 +73,9 @@ def nearby(places: Array, doubt: Array, size: int) -> tuple[Array, Array]:
 def interpolate(x: Approx, per_axis: Sequence[Taps]) -> Approx:
     """Samples [batch, channel, *spatial] with taps of shape [batch, sample, tap], to [batch, channel, sample]."""
     (batch, channels, *sizes), (indices, weights, slack) = x.shape, per_axis[0]
+    samples = np.size(indices, 1)
     for size, taps in zip(sizes[1:], per_axis[1:], strict=True):
-        shape = (*indices.shape[:2], indices.shape[2] * taps.indices.shape[2])
+        shape = (batch, samples, np.size(indices, 2) * taps.indices.shape[2])
         i, w, s = (a[..., None] for a in (indices, weights, slack))
         j, v, t = (a[..., None, :] for a in taps)
         indices = np.where((i < 0) | (j < 0), -1, i * size + j).reshape(shape)
@@ -87,7 +88,7 @@ def interpolate(x: Approx, per_axis: Sequence[Taps]) -> Approx:
         def piece(part: slice) -> Array:
             return (shares[:, part, None] @ rows[images, indices[:, part]])[:, :, 0].transpose(0, 2, 1)
 
-        return in_pieces(piece, indices.shape[1], batch * channels * indices.shape[2])
+        return in_pieces(piece, samples, batch * channels * np.size(indices, 2))
 
     # Interpolating by differences of neighbours can overflow where weighting them cannot.
     x = x.open_where(~(np.abs(x.value) < precision(x.dtype).largest / 4))

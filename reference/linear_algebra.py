@@ -100,7 +100,7 @@ def det(x: Approx) -> Approx:
     if x.size == 0:
         return Approx(np.ones(x.shape[:-2]), x.dtype)
     usable = ((np.abs(x.value) + x.bound) < math.sqrt(limit.largest)).all((-2, -1))
-    matrices = np.where(usable[..., None, None], x.value, 0)
+    matrices = np.where(np.expand_dims(usable, (-2, -1)), x.value, 0)
     singular = np.linalg.svd(matrices, compute_uv=False)
     # Elimination gives the determinant of a nearby matrix, whose singular values are at most this far off.
     nearby = order * (limit.unit * singular[..., :1] + limit.tiny) + x.bound.sum((-2, -1))[..., None]

@@ -51,7 +51,7 @@ def roi_align(
             doubt = np.full_like(places, error + 3 * unit * (abs(start) + abs(length) + 1))
             per_axis.append(taps_at(places, doubt, LINEAR, x.dtype).clamped(size))
             # Without the shift, providers stretch a region to one pixel, which the text does not mention.
-            degenerate = len(counts) > 1 or length - SAFETY * error < (1e-3 if shift else 1)
+            degenerate = len(counts) > 1 or (length <= SAFETY * error if shift else length + error < 1)
             beyond = (places < -0.5) | (places > size - 0.5)
             unsure.append((beyond | degenerate).reshape(bins, count).any(1))
         rows, columns = (len(taps.indices) for taps in per_axis)
