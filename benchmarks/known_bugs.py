@@ -1,0 +1,64 @@
+"""Whether `epconform run` finds reported bugs again, on three seeds, with no knowledge of them.
+
+    python benchmarks/known_bugs.py FOLDER [SLUG | KIND ...]
+
+FOLDER has a backend-test case for each bug, and an index.json of entries with `slug`, `ops`, `kind` ("kernel" or
+"optimizer"), `failing` ("FIRST-LAST" release) and `transitions`. A finding counts if it fails as the stored case does
+on the last failing release, and passes on the release that fixed the bug. A short search is tried before the full one.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from epconform.harness.api import Backend, Verdict
+
+SEARCHES = {"kernel": ("ops", (3, 20)), "optimizer": ("graphs", (10, 60))}
+
+
+def findings(op: str, suite: str, release: str, seconds: int, seed: int, run: Path) -> list[dict[str, Any]]:
+    options = {"op": op, "suite": suite, "backend": f"cpu@{release}", "time": seconds, "seed": seed, "out": run}
+    command = [sys.executable, "-m", "epconform.harness", "run", "--json", "--no-pinned"]
+    command += [f"--{name}={value}" for name, value in options.items()]
+    return json.loads(subprocess.run(command, cwd=run.parent, stdout=subprocess.PIPE, check=False).stdout)["findings"]
+
+
+def hunt(bug: dict[str, Any], folder: Path, seed: int) -> str:
+    suite, budgets = SEARCHES[bug["kind"]]
+    release = bug["failing"].partition("-")[2]
+    op = bug["ops"][seed % len(bug["ops"]) if suite == "graphs" else 0]
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        with Backend(f"cpu@{release}") as faulty:
+            stored = faulty.judge(folder / bug["slug"])
+        fixes = [change["at"] for change in bug["transitions"] if change["change"] == "fixed"]
+        fixed = stack.enter_context(Backend(f"cpu@{fixes[-1]}")) if fixes else None
+        for seconds in budgets:
+            run = scratch / str(seconds)
+            for finding in findings(op, suite, release, seconds, seed, run):
+                case = run / finding["case"]
+                if not set(finding["ops"]) & set(bug["ops"]) or (
+                    suite == "graphs" and len(finding["ops"]) < min(2, len(bug["ops"]))
+                ):
+                    continue
+                cured = fixed.judge(case).verdict is Verdict.PASS if fixed else finding["message"] == stored.message
+                if cured and (finding["verdict"] == "crash") == (stored.verdict is Verdict.CRASH):
+                    nodes = len(onnx.load(case / "model.onnx").graph.node), len(stored.case.graph.nodes)
+                    return f"found with --op {op} in {seconds} s, {nodes[0]} nodes for {nodes[1]}: {finding['rule']}"
+    return f"MISSED with --op {op}"
+
+
+def main(folder: Path, slugs: list[str]) -> None:
+    for bug in json.loads((folder / "index.json").read_text()):
+        for seed in range(3) if bug["slug"] in slugs or bug["kind"] in slugs or not slugs else ():
+            print(f"{bug['slug']}, seed {seed}: {hunt(bug, folder, seed)}", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).absolute(), sys.argv[2:])
