@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -37,7 +38,7 @@ class _Progress:
         self._bar, self._task = bar, bar.add_task("starting", total=total)
         self._cases = self._new = 0
         self.own_faults: list[str] = []
-        self.started = False
+        self.started, self.lost = False, ""
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
@@ -45,8 +46,8 @@ class _Progress:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
-        if error and not self.started:
-            self.own_faults.append(str(error).strip().rpartition("\n")[2])
+        if error:
+            self.lost = str(error).strip().rpartition("\n")[2]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         attached = getattr(report, "epconform", {})
@@ -73,7 +74,8 @@ def run(settings: Settings, jobs: int | None, tx: Sequence[str]) -> tuple[Summar
         raise BadInput("give -j or --tx, not both; `--tx 2*popen` adds two local workers")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI cancels a job
     controller = Controller()
-    units = len(controller.prepare(settings, tx).manifest.units)
+    with redirect_stdout(sys.stderr):  # a user's extension may print
+        units = len(controller.prepare(settings, tx).manifest.units)
     assert controller.folder
     for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
         os.environ.pop(name, None)
@@ -87,7 +89,10 @@ def run(settings: Settings, jobs: int | None, tx: Sequence[str]) -> tuple[Summar
     if status == pytest.ExitCode.INTERRUPTED:
         error = Interrupted()
     elif tx and not progress.started:
-        error = error or Unavailable(f"no worker of --tx started: {' '.join(''.join(progress.own_faults[:1]).split())}")
+        why = progress.lost or "".join(progress.own_faults[:1])
+        error = error or Unavailable(f"no worker of --tx started: {' '.join(why.split())}")
+    elif progress.lost and summary and not summary.finished:
+        error = error or Unavailable(f"the workers kept dying: {progress.lost}")
     elif progress.own_faults or status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
         error = error or OwnFault(f"a fault in epconform itself: {next(iter(progress.own_faults), status)}")
     elif summary and summary.why_empty:
@@ -102,4 +107,10 @@ def _workers(jobs: int | None, tx: Sequence[str], units: int) -> list[str]:
     jobs = min(jobs or min(cores, 8, units // UNITS_PER_JOB), units)
     if not tx and jobs <= 1:
         return []
-    return ["-pxdist.plugin", "--dist=load", "--maxschedchunk=1", *(f"--tx={spec}" for spec in tx or [f"{jobs}*popen"])]
+    return [
+        "-pxdist.plugin",
+        "--dist=load",
+        "--maxschedchunk=1",
+        "--max-worker-restart=4",
+        *(f"--tx={spec}" for spec in tx or [f"{jobs}*popen"]),
+    ]

@@ -49,6 +49,11 @@ class Changes(Struct, kw_only=True):
         return getattr(self, kind)
 
     @property
+    def kinds(self) -> list[Kind]:
+        """In which something changed, the gravest first."""
+        return [kind for kind in KINDS if kind != "unchanged" and self.of(kind)]
+
+    @property
     def worse(self) -> bool:
         return bool(self.regressed or self.support_lost)
 
@@ -67,6 +72,8 @@ def collect(changes: Iterable[Change], night: Night, baseline: Baseline | None) 
             sorted_out.environment.append(Difference("", "epconform", baseline.epconform, now))
         for name, backend in night.backends.items():
             sorted_out.environment += _differences(baseline.backends.get(name), backend)
+        gone = [(name, old) for name, old in baseline.backends.items() if name not in night.backends]
+        sorted_out.environment += [Difference(name, "version", old.version, "not run") for name, old in gone]
     return sorted_out
 
 

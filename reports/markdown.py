@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from .changes import KINDS, Changes
+from .changes import Changes
 from .conditions import ALWAYS
 from .records import OPS, Finding, Rule
 from .summary import Entry, Summary, label
@@ -64,12 +64,11 @@ def _changes(changes: Changes) -> Iterator[str]:
     yield from (f"## Changes since {text(moment(changes.baseline))}" if changes.baseline else "## Changes", "")
     if changes.environment:
         yield from (*(f"- {text(difference_line(difference))}" for difference in changes.environment), "")
-    kinds = [kind for kind in KINDS if kind != "unchanged" and changes.of(kind)]
-    for kind in kinds:
+    for kind in changes.kinds:
         rows = ([*map(text, (label(c), c.backend, change_text(c), c.evidence))] for c in changes.of(kind))
         yield from (f"### {TITLES[kind]} ({len(changes.of(kind))})", "")
         yield from _table(["Operator", "Backend", "What", "Evidence"], rows)
-    yield from () if kinds else ("Nothing changed.", "")
+    yield from () if changes.kinds else ("Nothing changed.", "")
 
 
 def _findings(summary: Summary) -> Iterator[str]:

@@ -151,7 +151,8 @@ def counterpart(name: str, old: Collection[str], new: Collection[str]) -> str | 
 
 
 def paired(old: Mapping[str, BackendInfo], new: Collection[str]) -> dict[str, BackendInfo]:
+    """The old backends, each under its new name if it has one."""
     pairs = {name: old[found] for name in new if (found := counterpart(name, old, new))}
     if not pairs:
         raise BadInput(f"the runs have no backend in common: {', '.join(old)} against {', '.join(new)}")
-    return pairs
+    return pairs | {name: backend for name, backend in old.items() if backend not in pairs.values()}

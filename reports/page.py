@@ -11,8 +11,6 @@ from typing import NamedTuple
 import jinja2
 
 from . import drawings, wording
-from .changes import KINDS
-from .records import Kind
 from .summary import Cell, Entry, Summary, label
 from .verdicts import Verdict
 
@@ -115,7 +113,7 @@ def render(summary: Summary) -> str:
         lstrip_blocks=True,
     )
     changes = summary.changes
-    kinds: list[Kind] = [kind for kind in KINDS if kind != "unchanged" and changes and changes.of(kind)]
+    kinds = changes.kinds if changes else []
     # Where a cell changed in several ways, it shows the gravest.
     changed = {(label(c), c.backend): c for kind in reversed(kinds) if changes for c in changes.of(kind)}
     unknown = {finding.id for finding in summary.findings if not finding.known}

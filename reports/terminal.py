@@ -74,8 +74,8 @@ def show_changes(changes: Changes, out: Console) -> None:
     )
     for difference in changes.environment:
         out.print(plain(f"  {difference_line(difference)}"))
-    for kind in KINDS:
-        for change in changes.of(kind) if kind != "unchanged" else ():
+    for kind in changes.kinds:
+        for change in changes.of(kind):
             title = f"  {TITLES[kind].lower():<15}", _STYLES.get(kind, "yellow")
             out.print(Text.assemble(title, plain(change_line(change))))
     counts = [f"{len(changes.of(kind))} {TITLES[kind].lower()}" for kind in KINDS if changes.of(kind)]

@@ -48,10 +48,14 @@ def judged(path):
 
 def test_one_process_two_jobs_three_shards_and_two_sockets_agree(tmp_path):
     def run(out, *arguments):
-        done = epconform("run", *OPTIONS, *arguments, "--out", out, cwd=tmp_path)
+        done = epconform("run", *OPTIONS, *arguments, "--known", "known.toml", "--out", out, cwd=tmp_path)
         assert done.returncode in (0, 1), done.stderr
 
     write_planted_config(tmp_path, FAULTS)
+    # A known failure is examined only briefly.
+    (tmp_path / "known.toml").write_text(
+        '[[issue]]\nbackend = "*"\nop = "*"\nverdict = ["wrong", "imprecise"]\nreason = "planted"\n'
+    )
     run("one", "-j", "1")
     run("two", "-j", "2")
     for shard in (1, 2, 3):
