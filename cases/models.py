@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, TypeProto, helper, numpy_helper
 
-from ..reference.dtypes import BY_CODE, CODES
+from ..reference.dtypes import BY_CODE, CODES, FLOAT32
 from ..reference.graph import Graph, Node, ValueType
 from ..reference.schemas import attribute_value, schema
 
@@ -86,12 +86,14 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _read(proto: GraphProto) -> Graph:
+def _read(proto: GraphProto, nested: bool = False) -> Graph:
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in proto.initializer}
     inputs = {}
     for value in proto.input:
         if value.name not in constants:
-            if (declared := read_type(value.type)) is None:
+            # A subgraph's input need not have a type, and the reference needs only its name.
+            declared = read_type(value.type) or (ValueType(FLOAT32, None) if nested else None)
+            if declared is None:
                 raise ValueError(f"input {value.name} is neither a tensor nor a sequence of tensors")
             inputs[value.name] = declared
     nodes = [
@@ -99,7 +101,7 @@ def _read(proto: GraphProto) -> Graph:
             node.op_type,
             tuple(node.input),
             tuple(node.output),
-            {a.name: _read(a.g) if a.type == a.GRAPH else attribute_value(a) for a in node.attribute},
+            {a.name: _read(a.g, nested=True) if a.type == a.GRAPH else attribute_value(a) for a in node.attribute},
             _domain(node.domain),
         )
         for node in proto.node

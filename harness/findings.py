@@ -13,7 +13,7 @@ from ..reports.verdicts import DEATHS, Verdict
 from .causes import Cause
 from .evidence import Evidence
 from .optimizers import blame
-from .packing import PACK_SIZE, Entanglement, Packer
+from .packing import PACK_SIZE, Packer
 from .probing import refine
 from .reproducer import describe, write_finding
 from .runner import Runner
@@ -46,8 +46,8 @@ class Investigator:
         """`searched` is how many seconds the search took."""
         causes = refine(self.evidence, self.packer, self.prepare, f"{seed}/{self.unit.op}", searched, self._is_old)
         findings = [self.finding(cause) for cause in causes if cause.outcome.verdict.failed]
-        for entanglement in {e.verdict: e for e in self.packer.entanglements}.values():
-            findings += filter(None, [self.entangled(entanglement)])
+        for verdict, trials in list(self.packer.entanglements.items()):
+            findings += filter(None, [self.entangled(trials, verdict)])
         return [cause.as_rule() for cause in causes], findings
 
     def _is_old(self, cause: Cause) -> bool:
@@ -74,13 +74,10 @@ class Investigator:
             return self._record(cause, IN_COMPANY, together)
         return self._record(cause, rule, first, flaky=True)
 
-    def entangled(self, entanglement: Entanglement) -> Finding | None:
-        """None if the trials no longer go wrong together."""
-        (first, *others), verdict = entanglement
-        if verdict in DEATHS:  # any of them may be the one that dies
-            found = self._smallest_group(None, entanglement.trials, verdict)
-        else:
-            found = self._smallest_group(first, others, verdict)
+    def entangled(self, trials: Sequence[Trial], verdict: Verdict) -> Finding | None:
+        """The first of the trials was wrong among the others, or any of them died. None if that does not repeat."""
+        victim, others = (None, trials) if verdict in DEATHS else (trials[0], trials[1:])
+        found = self._smallest_group(victim, others, verdict)
         return found and self._record(Cause(self.evidence.outcome(found), None, [found], 0), IN_COMPANY, found)
 
     def _failing_like(self, original: Result, cause: Cause) -> Fails:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,13 +18,6 @@ PACK_SIZE = 48
 RAN = frozenset({Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.IMPRECISE, Verdict.WRONG})
 
 
-class Entanglement(NamedTuple):
-    """Trials that went wrong together, though each is right alone."""
-
-    trials: Sequence[Trial]
-    verdict: Verdict
-
-
 class Packer:
     """Only a pass, or nothing to check, is taken from a pack. All else is settled alone.
 
@@ -36,7 +28,7 @@ class Packer:
 
     def __init__(self, runner: Runner, options: SessionOptions) -> None:
         self.runner, self.options = runner, options
-        self.entanglements: list[Entanglement] = []
+        self.entanglements: dict[Verdict, Sequence[Trial]] = {}  # wrong together, though each is right alone
         self._trusted: set[Hashable] = set()
 
     def judge(self, trials: Sequence[Trial]) -> list[Result]:
@@ -86,7 +78,7 @@ class Packer:
         elif trouble.death:  # halving would cost a new worker at every step
             settled.update({trial: self.alone(trial) for trial in pack})
             if not any(result.verdict is trouble.death for trial in pack for result in settled[trial]):
-                self.entanglements.append(Entanglement(pack, trouble.death))
+                self.entanglements[trouble.death] = pack
         else:
             blamed = self._declined(pack) if is_fallback(trouble.error) else owners(trouble.error + trouble.log)
             settled.update({trial: self.alone(trial) for at, trial in enumerate(pack) if at in blamed})
@@ -117,7 +109,7 @@ class Packer:
             failure = next((result for result in results if result.verdict.failed), None)
             settled[trial] = self.alone(trial) if failure or not results else results
             if failure and settled[trial][failure.index].verdict is Verdict.PASS:
-                self.entanglements.append(Entanglement([trial, *pack[:at], *pack[at + 1 :]], failure.verdict))
+                self.entanglements[failure.verdict] = [trial, *pack[:at], *pack[at + 1 :]]
 
     def _is_placed(self, trial: Trial, nodes: list[Placed]) -> bool:
         """Whether the trial's own node ran on the provider, and nothing of it elsewhere."""

@@ -1,5 +1,6 @@
 """Runs a trial alone on a backend, and turns whatever happens into a verdict."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -33,7 +34,7 @@ class Runner:
     def __init__(self, backend: Backend, worker: Worker) -> None:
         self.backend, self.worker, self.latitude = backend, worker, latitude_of(backend)
         self.met: set[object] = set()  # the faults of graphs that have been investigated on it
-        self._confirmed_deaths: set[object] = set()
+        self._confirmed_deaths: Counter[object] = Counter()
 
     @cached_property
     def info(self) -> BackendInfo:
@@ -79,13 +80,13 @@ class Runner:
         if not last.death:
             return reply, ()
         kind = (*trial.case.ops, trial.empty, bool(reply.runs), last.error)
-        from_outside = "SIGKILL" in last.error or "SIGTERM" in last.error or last.death is Verdict.TIMEOUT
-        if kind in self._confirmed_deaths and not from_outside:
+        from_outside = "SIGKILL" in last.error or "SIGTERM" in last.error
+        if self._confirmed_deaths[kind] > (2 if last.death is Verdict.TIMEOUT else 0) and not from_outside:
             return reply, ()
         again = self.worker.run(job)
         if not (again.runs or [again.load])[-1].death:
             return again, (DIED_ONCE,)
-        self._confirmed_deaths.add(kind)
+        self._confirmed_deaths[kind] += 1
         return again, ()
 
     def _judgement(self, trial: Trial, index: int, load: Step, step: Step, placed: list[Placed]) -> Judgement:
@@ -109,7 +110,14 @@ class Runner:
             judgement = compare(expected, step.outputs)
         if not placed and not judgement.verdict.failed:
             return Judgement(Verdict.INCONCLUSIVE, "folded away: no node ran on the provider")
+        focus = trial.case.recipe and trial.case.recipe.schema.op
+        if not judgement.verdict.failed and focus in self._fallen_back(placed):
+            # The graph counts in that operator's cell, which must not pass on the strength of the other nodes.
+            return Judgement(Verdict.UNSUPPORTED, "declined; the rest of the graph was right")
         return judgement
+
+    def _fallen_back(self, placed: Sequence[Placed]) -> list[str]:
+        return sorted({node.op for node in placed if node.provider != self.backend.provider})
 
     def refusal(self, load: Step) -> Judgement:
         """What a failure to load means."""
@@ -129,7 +137,7 @@ class Runner:
             # A provider that compiles shows in the profile as one node of its own name.
             notes += [] if any(self.backend.provider[:3] in node.op for node in placed) else [EXPANDED]
         if len({node.provider for node in placed}) > 1:
-            notes.append(PARTLY)
+            notes += [PARTLY, *(f"{op} ran on the CPU provider" for op in self._fallen_back(placed))]
         return tuple(notes)
 
 

@@ -152,12 +152,15 @@ def test_graphs_go_through_the_layout_transformer_and_a_wrongly_remapped_axis_is
     assert any(planted[at].verdict is Verdict.WRONG for at in passed)
 
 
-def test_a_graph_that_the_provider_takes_in_part_is_judged_and_the_split_recorded(monkeypatch):
-    cases = only_from(growing.between_transposes, monkeypatch, "Det", lambda case: case.cell[1] == "float32", 4)
+@pytest.mark.parametrize(("op", "verdict"), [("Transpose", Verdict.PASS), ("Det", Verdict.UNSUPPORTED)])
+def test_a_graph_taken_in_part_passes_only_for_the_operators_that_the_provider_took(op, verdict, monkeypatch):
+    def transposed_determinant(g):
+        g.op("Det", g.op("Transpose", g.input((2, 3, 3)), perm=[0, 2, 1]))
+
+    (case,) = only_from(transposed_determinant, monkeypatch, op, lambda case: case.cell[1] == "float32", 1)
     with closing(runner_for("webgpu")) as runner:
-        trials = [prepare(case, runner.latitude) for case in cases]
-        results = Packer(runner, SessionOptions()).judge(trials)
-    assert any(result.verdict is Verdict.PASS and PARTLY in result.notes for result in results)
+        (result,) = runner.judge(case, SessionOptions())
+    assert (result.verdict, result.notes) == (verdict, (PARTLY, "Det ran on the CPU provider"))
 
 
 def test_quantized_instance_normalization_at_rank_3_with_batch_2_gets_a_verdict_on_qnn(monkeypatch):
