@@ -25,7 +25,7 @@ def plain(draw: Draw) -> NodeSpec:
 @instances("LeakyRelu", "Elu", "Selu", "HardSigmoid", "Swish", "ThresholdedRelu")
 def parametric(draw: Draw) -> NodeSpec:
     x = _signal(draw)
-    return node(x, **{name: _coefficient(draw) for name in sorted(draw.schema.attributes)})
+    return node(x, outputs=1, **{name: _coefficient(draw) for name in sorted(draw.schema.attributes)})
 
 
 @instances("Celu")

@@ -1,5 +1,7 @@
 """Small codes packed into words."""
 
+from typing import Any
+
 import numpy as np
 from numpy.random import Generator
 
@@ -11,7 +13,7 @@ from .strategy import NodeSpec, instances, node, tensor
 from .values import Shape, anything, between
 
 
-def _spelling(draw: Draw) -> dict[str, int | None]:
+def _spelling(draw: Draw) -> dict[str, Any]:
     if not draw.chance():
         return {"bits": draw.integer(1, 8), "radix": None, "group_size": None}
     radix = draw.pick((3, 3, 2, 4, 5, 6, 7, 10, 16, 255, 256))
