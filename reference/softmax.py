@@ -7,6 +7,7 @@ import numpy as np
 
 from .approx import Approx
 from .evaluation import operator
+from .unary import rescaled
 
 
 def along_axis(function: Callable[[Approx, int], Approx], x: Approx, axis: int, version: int) -> Approx:
@@ -19,7 +20,8 @@ def along_axis(function: Callable[[Approx, int], Approx], x: Approx, axis: int, 
 
 def below_maximum(x: Approx, axis: int) -> Approx:
     # Any shift gives the same softmax, so the maximum's own error does not count.
-    return x - Approx(x.max(axis, keepdims=True).value, x.dtype)
+    # Kernels often multiply by log2(e) before they subtract it.
+    return rescaled(x) - Approx(x.max(axis, keepdims=True).value, x.dtype)
 
 
 def probabilities(x: Approx, axis: int) -> Approx:

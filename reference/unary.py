@@ -27,7 +27,7 @@ MONOTONIC: dict[str, tuple[Callable[[Array], Any], float]] = {
     "Asinh": (np.arcsinh, 1),
     "Atan": (np.arctan, 0),
     "Atanh": (np.arctanh, 1),
-    "Erf": (_erf, 2),
+    "Erf": (_erf, 4),  # as 1 - p(1 / (1 + c x)) exp(-x^2), whose terms nearly cancel around 0
     "Exp": (np.exp, 0),
     "Log": (np.log, 0),
     "Log1p": (np.log1p, 0),
@@ -48,14 +48,14 @@ for _op in MONOTONIC:
     operator(_op)(partial(monotonic, _op))
 
 
-def _reduced(x: Approx) -> Approx:
-    """An argument as range reduction leaves it: rounded once more."""
+def rescaled(x: Approx) -> Approx:
+    """An argument as range reduction or a change of base leaves it: rounded once more."""
     return x.widen(precision(x.dtype).unit * np.abs(np.where(np.isfinite(x.value), x.value, 0)))
 
 
 def _wave(name: str, function: np.ufunc, x: Approx) -> Approx:
     """Not monotonic, but never steeper than 1."""
-    return apply(name, function, Approx(x.value, x.dtype), absolute=1).widen(_reduced(x).bound)
+    return apply(name, function, Approx(x.value, x.dtype), absolute=1).widen(rescaled(x).bound)
 
 
 operator("Sin")(partial(_wave, "sin", np.sin))
@@ -64,23 +64,23 @@ operator("Cos")(partial(_wave, "cos", np.cos))
 
 @operator("Tan")
 def tan(x: Approx) -> Approx:
-    x = _reduced(x)
+    x = rescaled(x)
     return apply("tan", np.tan, x).open_where(np.abs(np.cos(x.value)) <= 2 * SAFETY * x.bound)
 
 
 @operator("Sinh")
 def sinh(x: Approx) -> Approx:
-    return apply("sinh", np.sinh, _reduced(x), absolute=1)
+    return apply("sinh", np.sinh, rescaled(x), absolute=1)
 
 
 @operator("Cosh")
 def cosh(x: Approx) -> Approx:
-    return apply("cosh", np.cosh, abs(_reduced(x)))
+    return apply("cosh", np.cosh, abs(rescaled(x)))
 
 
 @operator("Expm1")
 def expm1(x: Approx) -> Approx:
-    return overflowing(apply("expm1", np.expm1, _reduced(x)), np.expm1(x.interval()[0]))
+    return overflowing(apply("expm1", np.expm1, rescaled(x)), np.expm1(x.interval()[0]))
 
 
 @operator("Abs")
