@@ -15,7 +15,8 @@ from .backends.backend import Backend
 from .backends.catalog import BUILT_IN
 from .backends.latitudes import latitude_of
 
-T, R = TypeVar("T", bound=msgspec.Struct), TypeVar("R")
+T = TypeVar("T", bound=msgspec.Struct)
+R = TypeVar("R")
 _NATIVE_ONLY, _BROWSER_ONLY = {"python", "library", "plugin", "ssh"}, {"dist", "browser", "browser_args"}
 
 

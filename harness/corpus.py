@@ -23,7 +23,7 @@ from ..reports.files import slug, write_whole
 from ..reports.run import decode
 from ..reports.verdicts import Verdict
 from .judge import compare, gaps, tolerance
-from .storage import save_case
+from .storage import checked_graph, complete_model, save_case
 from .suites import SUITES
 from .trials import Trial, prepare
 
@@ -72,7 +72,7 @@ def export(
         generated = itertools.islice(_one_by_one(suite.generate(op, seed)), wanted)
         for case in itertools.chain(_one_by_one(iter(first)), generated):
             trial = prepare(case, latitude)
-            if case.ids[0] not in entries and _checks_something(trial):
+            if case.ids[0] not in entries and _checks_something(trial) and _is_valid(trial):
                 entries[case.ids[0]] = _write(out, trial, op, name)
     if not entries:
         raise BadInput("no case was written")
@@ -95,6 +95,15 @@ def _checks_something(trial: Trial) -> bool:
     with np.errstate(all="ignore"):
         random = any(tensor.check for value in expected for tensor in arrays_in(value))
         return not random and compare(expected, [as_data(value) for value in expected]).verdict is Verdict.PASS
+
+
+def _is_valid(trial: Trial) -> bool:
+    """A near miss of a pattern can be invalid in a way that the reference lets pass."""
+    try:
+        checked_graph(complete_model(trial), "")
+    except BadInput:
+        return False
+    return True
 
 
 def _write(out: Path, trial: Trial, op: str, suite: str) -> Entry:

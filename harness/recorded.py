@@ -57,7 +57,7 @@ class RecordedRunner(Runner):
         self.folders: dict[str, Path] = {}  # by the case's id
         super().__init__(backend, self._recording)
 
-    def alone(self, trial: Trial, options: SessionOptions) -> list[Result]:
+    def alone(self, trial: Trial, options: SessionOptions, anywhere: bool = False) -> list[Result]:
         if trial.case.ids[0] not in self.folders or len(trial.expected) > 1:
             return [Result(trial, at, Judgement(Verdict.INCONCLUSIVE)) for at in range(len(trial.expected))]
         step, ending = read_outcome(self.folders[trial.case.ids[0]], [*trial.graph.outputs.values()])

@@ -22,7 +22,7 @@ def page_context(result: Result, runner: Runner, options: SessionOptions) -> dic
     strict = runner.job([trial], options).strict and backend.provider != CPU
     runs = [
         {
-            "inputs": {name: _input(data) for name, data in dataset.inputs.items()},
+            "inputs": {name: _input(np.asarray(data)) for name, data in dataset.inputs.items()},
             "expected": [*map(_expectation, expected)] if isinstance(expected, list) else None,
         }
         for dataset, expected in zip(trial.case.datasets, trial.expected, strict=True)

@@ -107,6 +107,16 @@ def test_outputs_become_a_run_with_findings(home, tmp_path):
     assert (tmp_path / "run" / findings["wrong"]["case"] / "model.onnx").is_file()
 
 
+def test_graphs_go_out_and_come_back(tmp_path):
+    epconform("export", "--suite", "graphs", "--op", "Relu", "--cases", 8, "--out", "corpus", cwd=tmp_path)
+    for case in (tmp_path / "corpus").glob("*/test_*"):
+        (folder := tmp_path / "outputs" / case.name).mkdir(parents=True)
+        (folder / "error.txt").write_text("the driver refused")
+    status, summary = imported(tmp_path, "outputs", tmp_path, "--backend", "nnapi")
+    assert status == 1
+    assert {finding["message"] for finding in summary["findings"]} == {"the driver refused"}
+
+
 def test_nothing_passes_unless_fallback_was_disabled(home, tmp_path):
     status, summary = imported(home, home / "outputs", tmp_path, "--backend", "nnapi")
     assert (status, total(summary, "pass")) == (0, 0)

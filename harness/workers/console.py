@@ -15,6 +15,7 @@ _STATUS = re.compile(r".{0,60} ERROR_CODE: (\d+), ERROR_MESSAGE: ")
 _STATUS_NAMES = {"2": "INVALID_ARGUMENT", "6": "RUNTIME_EXCEPTION", "9": "NOT_IMPLEMENTED", "10": "INVALID_GRAPH"}
 _ADVICE = re.compile(r" This adapter supports a higher .*")
 NO_MESSAGE = "a C++ exception without a message"
+_LAYOUT_SENSITIVE = re.compile(r"Conv|Pool$|^(Batch|Instance)Normalization|DepthToSpace|SpaceToDepth|GridSample|LRN")
 _PIPELINE = re.compile(r' #(\d+)"')
 
 
@@ -42,13 +43,19 @@ def reasons_to_decline(lines: Iterable[str]) -> list[str]:
     return [found[1] for line in lines if not _OFFERED.search(line) and (found := _REASON.search(line))]
 
 
+def _placed(name: str, op: str, provider: str) -> Placed:
+    """Neither log nor profile has the domain, but the layout transformer renames the nodes that it moves."""
+    moved = _LAYOUT_SENSITIVE.search(op) and re.search(r"_token_\d+$", name)
+    return Placed(name, op, "com.ms.internal.nhwc" if moved else "", provider)
+
+
 def assigned(lines: Iterable[str]) -> list[Placed]:
     """From the log of loading. Where one provider took everything it names no node, and one blank stands for all."""
     nodes, provider = [], ""
     for found in filter(None, map(_PLACED.search, lines)):
         provider = found[2] or provider
         if found[1] != "Node(s)":
-            nodes.append(Placed(found[4] or "", found[3] or "", "", provider))
+            nodes.append(_placed(found[4] or "", found[3] or "", provider))
     return nodes
 
 
@@ -57,7 +64,7 @@ def executed(lines: Iterable[str]) -> list[Placed]:
     kernels = (line.rstrip(",") for line in lines if line.startswith('{"cat"') and '_kernel_time"' in line)
     events = (json.loads(line, strict=False) for line in kernels)
     return [
-        Placed(e["name"].removesuffix("_kernel_time"), e["args"]["op_name"], "", e["args"]["provider"]) for e in events
+        _placed(e["name"].removesuffix("_kernel_time"), e["args"]["op_name"], e["args"]["provider"]) for e in events
     ]
 
 
