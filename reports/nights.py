@@ -44,6 +44,10 @@ class Part:
     def result(self) -> UnitResult:
         return self.run.folder.result(self.unit)
 
+    @property
+    def findings(self) -> list[Finding]:
+        return self.result.conclusion.findings if self.result.conclusion else []
+
     def as_shown(self, record: Named) -> Named:
         """The record under its column's name, with an id that no other column has."""
         column = self.run.columns[self.unit.backend]

@@ -37,8 +37,8 @@ def publish(summary: Summary, night: Night, out: Path | None) -> Path:
 
 def _gather_cases(summary: Summary, night: Night, out: Path) -> None:
     by_id = {finding.id: finding for finding in summary.findings}
-    for entry, part in zip(summary.matrix, night.parts.values(), strict=True):
-        for finding in map(by_id.__getitem__, entry.findings):
+    for part in night.parts.values():
+        for finding in filter(None, (by_id.get(part.as_shown(stored).id) for stored in part.findings)):
             source, finding.case = part.run.folder.path / finding.case, f"findings/{finding.id}"
             if not source.is_dir():
                 raise BadInput(f"{part.run.folder.path} is damaged: {source} is missing")

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .changes import Changes, between, collect, recorded
+from .folding import fold_changes, folds
 from .known import KnownIssue
 from .nights import Night, night_of, paired
 from .records import FORMAT, OPS, BackendInfo, Baseline, Change, Finding, Point, Rule, Unit
@@ -111,15 +112,15 @@ def write_summary(folder: RunFolder) -> Summary:
 def summary_of(night: Night, earlier: Sequence[Night] = ()) -> Summary:
     """Compared with the last of the `earlier` nights, or else with what the runs themselves were compared with."""
     matrix = [_entry(unit, part.result) for unit, part in night.parts.items()]
-    findings: list[Finding] = []
+    findings, folded = list[Finding](), folds(night)
     for entry, of_entry in zip(matrix, _findings(night), strict=True):
-        entry.findings = [finding.id for finding in of_entry]
+        entry.findings = list(dict.fromkeys(folded.get(finding.id, finding.id) for finding in of_entry))
         findings += of_entry
     verdicts = _in_order(sum((Counter(entry.verdicts) for entry in matrix), Counter()))
     seconds = sum(part.result.seconds / max(1, part.run.manifest.processes) for part in night.parts.values())
     graphs = sum(part.result.graphs for part in night.parts.values())
     baseline = as_baseline(earlier, list(night.backends)) if earlier else _recorded_baseline(night)
-    changes = list(between(earlier[-1], night, baseline) if earlier and baseline else recorded(night))
+    changes = fold_changes(between(earlier[-1], night, baseline) if earlier and baseline else recorded(night), folded)
     manifests = [run.manifest for run in night.runs]
     return Summary(
         started=manifests[0].started,
@@ -129,7 +130,7 @@ def summary_of(night: Night, earlier: Sequence[Night] = ()) -> Summary:
         backends=list(night.backends.values()),
         not_run={name: why for m in manifests for name, why in m.not_run.items() if name not in night.backends},
         totals=Totals(sum(verdicts.values()), graphs, round(seconds, 3), verdicts),
-        findings=sorted(findings, key=lambda finding: (finding.known, finding.backend, finding.ops)),
+        findings=sorted((f for f in findings if f.id not in folded), key=lambda f: (f.known, f.backend, f.ops)),
         known_not_seen=_not_seen(night, matrix, findings),
         changes=collect(changes, night, baseline) if baseline or changes else None,
         trend=[*(baseline.trend if baseline else ()), _point(night)],
@@ -155,10 +156,10 @@ def _recorded_baseline(night: Night) -> Baseline | None:
 
 def _point(night: Night) -> Point:
     counts: dict[str, Counter[Verdict]] = {name: Counter() for name in night.backends}
-    findings = dict.fromkeys(night.backends, 0)
+    findings, folded = dict.fromkeys(night.backends, 0), folds(night)
     for unit, part in night.parts.items():
         counts[unit.backend] += part.result.counts
-        findings[unit.backend] += len(part.result.conclusion.findings) if part.result.conclusion else 0
+        findings[unit.backend] += sum(part.as_shown(finding).id not in folded for finding in part.findings)
     versions = {name: backend.version for name, backend in night.backends.items()}
     return Point(night.runs[0].manifest.started, {n: _in_order(c) for n, c in counts.items()}, findings, versions)
 
@@ -176,7 +177,7 @@ def _findings(night: Night) -> Iterator[list[Finding]]:
             replace(
                 part.as_shown(f), elsewhere={columns.get(n, n): a for n, a in attempts.get(f.id, f.elsewhere).items()}
             )
-            for f in (part.result.conclusion.findings if part.result.conclusion else ())
+            for f in part.findings
         ]
 
 

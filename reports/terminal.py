@@ -1,6 +1,7 @@
 """The support matrix, the rules, the findings and the changes, for a terminal."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 from rich import box
@@ -27,7 +28,7 @@ from .wording import (
     totals_line,
 )
 
-BACKENDS_ACROSS = 4
+BACKENDS_ACROSS, FEW = 4, 12
 _STYLES = {"regressed": "red", "support_lost": "red", "new": "red", "fixed": "green", "support_gained": "green"}
 
 
@@ -43,14 +44,14 @@ def console(stderr: bool = False) -> Console:
     return made
 
 
-def show(summary: Summary, run: Path, out: Console, rules: bool = False) -> None:
+def show(summary: Summary, run: Path, out: Console, in_full: bool = False) -> None:
     for backend in summary.backends:
         out.print(Text.assemble((plain(backend.name), "bold"), ": ", plain(backend_line(backend))))
     for name, reason in summary.not_run.items():
         out.print(plain(f"{name}: not run: {reason}"), style="dim")
     for start in range(0, len(summary.backends), BACKENDS_ACROSS):
         out.print(_matrix(summary, slice(start, start + BACKENDS_ACROSS)), soft_wrap=False)
-    if rules:
+    if in_full:
         lines = [
             f"rule   {label(entry)} on {entry.backend}: {rule_line(rule)}"
             for entry in summary.matrix
@@ -59,11 +60,16 @@ def show(summary: Summary, run: Path, out: Console, rules: bool = False) -> None
         ]
         out.out(plain("\n".join(lines)), end="\n" * bool(lines))
     changes = summary.changes.by_finding if summary.changes else {}
+    known = Counter(finding.backend for finding in summary.findings if finding.known)
+    brief = known.total() > FEW and not in_full
     for finding in summary.findings:
-        out.print(_finding(finding, shown(run), changes.get(finding.id)))
+        if not (brief and finding.known):
+            out.print(_finding(finding, shown(run), changes.get(finding.id)))
+    for backend, count in known.items() if brief else ():
+        out.print(plain(f"known  {count} findings on {backend}; `epconform report` lists them"), style="dim")
     if summary.changes:
         show_changes(summary.changes, out)
-    for line in closing_lines(summary):
+    for line in closing_lines(summary, in_full):
         out.print(plain(line), style="yellow")
     out.print(plain(closing_line(summary, run)), style="bold")
 
@@ -82,7 +88,10 @@ def show_changes(changes: Changes, out: Console) -> None:
     out.print(f"  {', '.join(counts) or 'nothing changed'}")
 
 
-def closing_lines(summary: Summary) -> list[str]:
+def closing_lines(summary: Summary, in_full: bool = False) -> list[str]:
+    if len(summary.known_not_seen) > FEW and not in_full:
+        count = len(summary.known_not_seen)
+        return [f"{count} known issues were met by no case; `epconform report` lists them", *cautions(summary)]
     stale = [f"{shown(Path(i.place))} ({', '.join(i.op)}: {i.when})" for i in summary.known_not_seen]
     return [f"known issue that no case met: {issue}" for issue in stale] + cautions(summary)
 

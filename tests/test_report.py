@@ -12,7 +12,7 @@ from epconform.reports import markdown
 from epconform.reports.errors import BadInput
 from epconform.reports.nights import load_nights
 from epconform.reports.publishing import publish
-from epconform.reports.records import Conclusion, Rule
+from epconform.reports.records import Conclusion, Rule, Trace, Vertex
 from epconform.reports.summary import summary_of
 from epconform.reports.verdicts import Verdict
 
@@ -51,6 +51,31 @@ def test_repeated_searches_are_nights_with_a_trend(tmp_path):
     summary = summarized(tmp_path)
     assert [point.verdicts["cpu"][Verdict.PASS] for point in summary.trend] == [8, 6, 4]
     assert (summary.totals.cases, len(summary.changes.support_lost)) == (8, 2)
+
+
+def test_a_fault_that_several_graph_searches_meet_is_shown_once(tmp_path):
+    def of_graph(name, *ops, rank=3, **changes):
+        found = finding(name, ops=list(ops), graph=[Vertex("node", op, "") for op in ops], case_id=name * 16, **changes)
+        return found, Trace(symptom="value", features={"rank": rank})
+
+    def search(*pairs):
+        return "p", Conclusion(findings=[f for f, _ in pairs], traces={f.id: trace for f, trace in pairs})
+
+    pair, fusion = ("Add", "Mul"), {"optimizers": ["Fusion"]}
+    searches = {
+        ADD: search(of_graph("0", "Add")),
+        (*ADD, "graphs"): search(of_graph("1", *pair), of_graph("2", "Add"), of_graph("3", "Add", rank=5)),
+        (*MUL, "graphs"): search(of_graph("4", *pair, **fusion), of_graph("5", *pair, optimizers=["Other"])),
+    }
+    old = write_run(tmp_path / "old", {(*ADD, "graphs"): search(of_graph("1", *pair))})
+    new = write_run(tmp_path / "new", searches, day=2)
+    summary = summarized(old, new)
+    assert [entry.findings for entry in summary.matrix] == [["0"], ["4", "0", "3"], ["4", "5"]]
+    kinds = {name: change.kind for name, change in summary.changes.by_finding.items()}
+    assert kinds.keys() == {found.id for found in summary.findings} == set("0345")
+    assert (kinds["4"], kinds["5"], summary.trend[-1].findings) == ("unchanged", "new", {"cpu": 4})
+    out = publish(summary, load_nights([new])[0], tmp_path / "out")
+    assert {path.name for path in (out / "findings").iterdir()} == set("0345")
 
 
 def test_an_unfinished_run_is_reported_as_unfinished(tmp_path):

@@ -37,7 +37,7 @@ def command(runs: tuple[Path, ...], baseline: Path | None, out: Path | None, sch
     if as_json:
         print_json(summary)
     else:
-        terminal.show(summary, folder, terminal.console(), rules=True)
+        terminal.show(summary, folder, terminal.console(), in_full=True)
         click.echo(f"The page: {folder / 'report.html'}")
     if summary.why_empty:
         raise BadInput(summary.why_empty)
