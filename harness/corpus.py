@@ -23,7 +23,8 @@ from ..reports.files import slug, write_whole
 from ..reports.run import decode
 from ..reports.verdicts import Verdict
 from .judge import compare, gaps, tolerance
-from .storage import checked_graph, complete_model, save_case
+from .model_files import checked_graph
+from .storage import complete_model, save_case
 from .suites import SUITES
 from .trials import Trial, prepare
 
