@@ -1,12 +1,14 @@
 import json
+from contextlib import closing
 
 import numpy as np
 import onnx
 import pytest
 from bug_reports import HEADER, answer, refusal
 from onnx import numpy_helper
-from support import epconform, need, write_planted_config
+from support import epconform, need, runner_for, write_planted_config
 
+from epconform.harness.checking import account, whole
 from epconform.harness.checking.network import load_network
 from epconform.harness.storage import load_case
 from epconform.reports.errors import BadInput
@@ -185,3 +187,25 @@ def test_what_cannot_be_loaded(tmp_path, dimensions, limit, words):
 @pytest.mark.parametrize(("option", "value"), [("--dim", "batch"), ("--max-memory", "lots"), ("--out", ".")])
 def test_bad_options(tmp_path, option, value):
     assert value in refusal(epconform("check", save(tmp_path, LAYERS), option, value, cwd=tmp_path))
+
+
+def test_an_empty_sequence_keeps_its_type(tmp_path):
+    body = "s = SequenceEmpty <dtype = 7> () [insert] t = SequenceInsert(s, x) y = ConcatFromSequence <axis = 0> (t)"
+    save(tmp_path, f"g (int64[12] x) => (int64[12] y) {{ {body} }}")
+    assert check(tmp_path)[0]["insert"]["verdict"] == "pass"
+
+
+def test_an_error_that_needs_two_nodes(tmp_path):
+    save(tmp_path, LAYERS)
+    both = "{'squash', 'skip'} <= {node.name for node in session.model.graph.node}"
+    write_planted_config(tmp_path, f"def run(session, feed, run): return 1 / 0 if {both} else run(feed)")
+    rows, (finding,), _ = check(tmp_path, "--backend", "planted", status=1)
+    assert (failing(rows), finding["verdict"]) == (["squash", "skip"], "error")
+
+
+def test_weights_past_protobufs_limit_are_fed(tmp_path, monkeypatch):
+    monkeypatch.setattr(whole, "ROOM_FOR_WEIGHTS", WEIGHTS[0].nbytes)
+    with closing(runner_for("cpu")) as cpu:
+        found = account.check(load_network(save(tmp_path, LAYERS), [], {}, False, 0, 2**30), cpu, lambda *_: None)
+    assert found.model.verdict == "pass"
+    assert "2 largest weights were fed" in found.notes[0]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from onnx.defs import SchemaError
 
-from ...reports.conditions import Features
+from ...reports.conditions import ALWAYS, Features
 from ...reports.records import BackendInfo, Rule
 from ...reports.rules import cover
 from ...reports.verdicts import Verdict
@@ -68,10 +68,10 @@ def check(network: Network, runner: Runner, progress: Callable[[int, int], None]
         partitioning, rows = place(walk, whole.reply), list(walk.rows.values())
         groups = _groups(rows)
         faults = [_of_nodes(walk, group) for group in groups if group.rule.verdict.failed]
-        model, part = whole.judge(reduce=not faults)
+        model, part = whole.judge()
         if part:
             disguise = Disguise(walk, part, AS_USERS_DO)
-            rule = Rule(verdict=model.verdict, condition=None, hits=1, sampled=1)
+            rule = Rule(verdict=model.verdict, condition=ALWAYS, hits=1, sampled=1)
             culprits = blame(runner, disguise.result.trial, model.verdict)
             faults.append(Fault([step.name for step in part.steps], rule, disguise, AS_USERS_DO, culprits))
     return Account(runner.info, rows, groups, partitioning, model, whole.notes, time.monotonic() - started, faults)
@@ -104,7 +104,8 @@ def _rule(rows: list[Row], passing: list[Row]) -> Rule:
         with suppress(SchemaError):  # an operator outside ONNX has no features
             others = _features(passing)
             found = cover(_features(rows), others)
-            condition, exceptions = str(found), sum(map(found.holds, others))
+            if not others or str(found) != ALWAYS:
+                condition, exceptions = str(found), sum(map(found.holds, others))
     reason = "" if first.verdict.failed else first.judgement.message
     return Rule(
         verdict=first.verdict, condition=condition, hits=len(rows), sampled=len(rows) + exceptions, reason=reason

@@ -12,7 +12,7 @@ from ...cases.case import Case, arrays_in
 from ...reference.approx import Array
 from ...reference.dtypes import BOOL, FLOATS, INT32, INT64, STRING
 from ...reference.graph import Data
-from ...reports.verdicts import Verdict
+from ...reports.verdicts import DEATHS, Verdict
 from ..model_files import tensors_within
 from ..shrinking import shrink
 from ..trials import Judgement, Result
@@ -59,7 +59,8 @@ class Disguise:
             self._generate_values()
             self._cut_dimensions()
             self._generate_values()
-            self._simplify_values()
+            if self.result.verdict not in DEATHS or self.private:  # each death costs a new worker
+                self._simplify_values()
 
     @property
     def private(self) -> list[str]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,12 @@ class Network:
     limit: int  # bytes
     dimensions: dict[str, int] | None = None  # only of generated inputs
 
-    @property
+    @cached_property
+    def containers(self) -> dict[str, ValueType]:
+        """The types of the sequences and optionals, which their values do not always tell."""
+        return {name: declared._replace(shape=None) for name, declared in self.types.items() if declared.containers}
+
+    @cached_property
     def is_dynamic(self) -> bool:
         return not all(map(is_static, self.graph.inputs.values()))
 
@@ -132,6 +138,8 @@ def _array(tensor: TensorProto, path: Path) -> Array:
 
 def _skeleton(model: ModelProto, path: Path) -> ModelProto:
     graph = model.graph
+    if not isinstance(graph.name, str):
+        graph.name = "model"  # protobuf gives bytes for what is not UTF-8
     parts = {name: getattr(graph, name) for name in ("node", "input", "output", "value_info")}
     skeleton = ModelProto(
         ir_version=model.ir_version,
@@ -192,6 +200,7 @@ def _inferred(skeleton: ModelProto, weights: Sequence[TensorProto]) -> dict[str,
     model = _for_inference(skeleton, weights)
     with suppress(onnx.shape_inference.InferenceError, ValueError):
         model = onnx.shape_inference.infer_shapes(model)
-    values = (*model.graph.value_info, *model.graph.output, *model.graph.input)
+    graphs = [*(graph for node in every_node(model.graph.node) for graph in subgraphs(node)), model.graph]
+    values = (value for graph in graphs for value in (*graph.value_info, *graph.output, *graph.input))
     types = {value.name: read_type(value.type) for value in values} | {w.name: _type_of(w) for w in weights}
     return {name: declared for name, declared in types.items() if declared}

@@ -58,6 +58,7 @@ class Part:
         """With other values, which may have other shapes."""
         graph, data = self.case.graph, {**self.data, **changed}
         kept = {name: t for name, t in graph.inputs.items() if _shapes(data[name]) == _shapes(self.data[name])}
+        kept |= {name: declared for name, declared in graph.outputs.items() if declared}
         return part_of(self.steps, data, graph.constants, graph.opsets, graph.outputs, kept)
 
 
@@ -95,6 +96,9 @@ def part_of(
         Graph([], {n: types[n] for n in read if n in types} if types else {}, {}, constants, used), [Dataset({})]
     )
     case = subcase(whole, [step.node for step in steps], [values], wanted)
+    for name in case.graph.outputs:
+        if types and name in types and types[name].containers:
+            case.graph.outputs[name] = types[name]
     return Part(steps, replace(case, label=_cell(steps[0].node, values, opsets)))
 
 

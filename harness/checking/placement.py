@@ -13,6 +13,7 @@ from ...reference.approx import Undefined
 from ...reference.graph import Node, ValueType
 from ...reports.verdicts import Verdict
 from ..backends.backend import CPU
+from ..messages import is_from_graph_checks
 from ..runner import PARTLY
 from ..trials import Judgement, Trial
 from ..workers.protocol import UNOPTIMIZED, Placed, Reply
@@ -50,6 +51,8 @@ def place(walk: Walk, reply: Reply) -> Partitioning | None:
     for row in walk.rows.values():
         if not row.part:
             continue
+        if row.verdict is Verdict.ERROR and is_from_graph_checks(row.alone.message):  # which the model has passed
+            row.alone = row.judgement = unjudged(f"it does not load apart from the model: {row.alone.message}")
         if row.provider or (took_nothing and not row.sizing):
             _reconcile(walk, row, row.part)
         elif row.verdict is Verdict.UNSUPPORTED or (row.verdict is Verdict.PASS and row.sizing):
@@ -89,7 +92,8 @@ def _judge_in_company(walk: Walk, row: Row, part: Part) -> None:
     x, y = "epconform_companion_x", "epconform_companion_y"
     companion = Step(Node("Add", (x, x), (y,)), helper.make_node("Add", [x, x], [y], "epconform_companion"))
     graph, declined = part.case.graph, row.alone
-    pair = part_of([*part.steps, companion], part.data | {x: np.ones(4, np.float32)}, graph.constants, graph.opsets)
+    data = part.data | {x: np.ones(4, np.float32)}
+    pair = part_of([*part.steps, companion], data, graph.constants, graph.opsets, types=walk.network.containers)
     trial = walk.trial(pair)
     if isinstance(expected := trial.expected[0], list):  # the companion's being right must not make a pass
         expected[-1] = expected[-1].open_where(True)  # pyright: ignore

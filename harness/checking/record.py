@@ -64,7 +64,7 @@ def _finding(run: Path, fault: Fault, runner: Runner) -> Finding:
         backend=backend,
         ops=result.case.ops,
         verdict=verdict,
-        rule=fault.rule.condition or "always",
+        rule=fault.rule.condition or "unexplained",
         known=False,
         case=f"findings/{name}",
         case_id=result.id,

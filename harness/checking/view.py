@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from ...reports.conditions import ALWAYS
 from ...reports.verdicts import Verdict
 from ...reports.wording import when
 from ..backends.backend import CPU
@@ -96,5 +97,5 @@ def _partitions(found: Partitioning, provider: str) -> Iterator[str]:
 
 def _declined(group: Group) -> str:
     rule, first = group.rule, group.rows[0]
-    condition = f" {when(rule.condition)}" if rule.condition not in (None, "always") else ""
+    condition = f" {when(rule.condition)}" if rule.condition not in (None, ALWAYS) else ""
     return f"{len(group.rows):>5} {first.op}{condition}, such as {first.name}: {rule.reason[:160]}"

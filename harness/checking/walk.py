@@ -101,7 +101,8 @@ class Walk:
         folded = settled and self.constant.issuperset(given) and node.op != "DequantizeLinear"
         folded |= measures and is_static(self.network.types.get(node.inputs[0]))
         # With no input to feed, a provider would refuse the model.
-        part = part_of([step], scope, given[1:] if len(given) == len(step.reads) else given, opsets)
+        given = given[1:] if len(given) == len(step.reads) else given
+        part = part_of([step], scope, given, opsets, types=self.network.containers)
         row = self.rows[step.name] = Row(step.name, node.op, unjudged(FOLDED), part, sizing=settled or measures)
         trial = self.trial(part, elements)
         actual = None if folded else self.judge(row, trial)

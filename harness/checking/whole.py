@@ -21,7 +21,7 @@ from ..trials import Judgement, Result, Trial
 from ..workers.child import CANNOT_PASS
 from ..workers.protocol import Reply, SessionOptions
 from ..yardstick import NoAnswer, by_cpu, is_random
-from .network import copy_of
+from .network import copy_of, every_node
 from .parts import Part, Step, part_of
 from .walk import Walk, unjudged
 
@@ -92,8 +92,8 @@ class Whole:
         message = f"its outputs differ from the true ones {how}" if gap else "its outputs are the true ones"
         return Judgement(Verdict.WRONG if gap > self._suspicious else Verdict.PASS, message)
 
-    def judge(self, reduce: bool) -> tuple[Judgement, Part | None]:
-        """The model's verdict and, if it is a failure that `reduce` could pin down, the smallest failing part."""
+    def judge(self) -> tuple[Judgement, Part | None]:
+        """The model's verdict and, if it fails even without the nodes that fail alone, the smallest such part."""
         walk = self.walk
         steps = [s for s in walk.steps if not walk.constant.issuperset(filter(None, s.node.outputs))]
         outcome = self._outcome(self.reply, list(walk.network.graph.outputs))
@@ -102,13 +102,15 @@ class Whole:
             if self.reply.runs[0].outputs is not None:
                 self.notes.append(f"its {len(random)} random nodes were replaced by fixed values")
                 outcome = self._tried(steps) if self._is_known(steps) else unjudged("its outputs are random")
-        if not outcome.verdict.failed or not reduce or not self._is_known(steps):
+        if not outcome.verdict.failed or not self._is_known(steps):
             return outcome, None
-        log.info("no node fails alone, but the whole model strays; looking for where")
+        guilty = {step for step in steps if any(walk.rows[n.name].verdict.failed for n in every_node([step.proto]))}
+        steps = [step for step in steps if step not in guilty]
         deadline = time.monotonic() + REDUCTION_SECONDS
         for _ in range(MOST_ATTEMPTS):
             if not steps or time.monotonic() > deadline or not _alike(self._tried(steps), outcome):
                 break
+            log.info("the whole model strays where no node alone does; looking for the smallest such part")
             part = self._part(_fewest(steps, lambda some: _alike(self._tried(some), outcome), deadline))
             made = (walk.values[name] for step in part.steps for name in step.node.outputs if name)
             trial = walk.trial(part, sum(array.size for data in made for array in arrays_in(data)))
@@ -118,7 +120,7 @@ class Whole:
             # Rounding explains that one. With its true outputs fed in, another cause may show.
             self.notes.append(f"a difference arises in {_listed(part.steps)}, where rounding can explain it")
             steps = [step for step in steps if step not in part.steps]
-        if outcome.verdict is Verdict.WRONG:
+        if outcome.verdict is Verdict.WRONG and not guilty:
             return unjudged(f"{outcome.message}, but no part of it was found outside its error bounds"), None
         return outcome, None
 
@@ -149,7 +151,7 @@ class Whole:
         wanted = [*graph.outputs, *(name for step in walk.steps if step not in chosen for name in step.reads)]
         made = {name for step in steps for name in step.node.outputs}
         constant = (walk.constant | walk.sizes) - self._fed - made
-        return part_of(steps, walk.values, constant, graph.opsets, wanted, graph.inputs)
+        return part_of(steps, walk.values, constant, graph.opsets, wanted, walk.network.containers | graph.inputs)
 
     def _tried(self, steps: Sequence[Step]) -> Judgement:
         part = self._part(steps)
