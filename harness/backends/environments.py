@@ -110,6 +110,8 @@ def python_of(name: str, what: str, requirements: Sequence[str], install: bool, 
         run_installer(what, [uv, "venv", "--quiet", "--no-project", "--python", sys.executable, folder])
         command = [uv, "pip", "install", "--quiet", "--no-build", "--python", python_in(folder), *requirements]
         run_installer(what, command, no_such_release)
+        # uv writes no bytecode, and where Python may not either, compiling numpy would triple each worker's start.
+        subprocess.run([python_in(folder), "-I", "-c", "import numpy"], capture_output=True, check=False)
 
     name += f"-py{sys.version_info.major}.{sys.version_info.minor}"
     return str(python_in(cached(name, " with ".join(requirements), build, install)))

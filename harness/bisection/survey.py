@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ...reports.errors import BadInput, EpconformError, Unavailable
+from ...reports.verdicts import DEATHS
 from ..backends.backend import Backend
 from ..backends.latitudes import latitude_of
 from ..backends.starting import start
@@ -35,6 +36,7 @@ class Survey:
     progress: Callable[[int, int], None] = lambda done, total: None
     _points: dict[str, list[Point]] = field(default_factory=dict, init=False)  # one for each case
     _trials: list[Trial] = field(default_factory=list, init=False)
+    _deadly: set[int] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
         with closing(Yardstick()) as yardstick:
@@ -79,8 +81,7 @@ class Survey:
         def visit(name: str) -> list[Point]:
             try:
                 with closing(start(backend_of(name), self.install)) as runner:
-                    cases = zip(self._trials, self.cases, strict=True)
-                    return [_point(name, runner, trial, stored.options) for trial, stored in cases]
+                    return self._points_on(runner, name)
             except EpconformError as error:
                 reason = str(error).partition(" cannot run here: ")[2] or str(error)
                 return [Point(name=name, message=reason)] * len(self.cases)
@@ -94,6 +95,13 @@ class Survey:
                 self.progress(len(self._points), total)
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def _points_on(self, runner: Runner, name: str) -> list[Point]:
+        """The cases that killed the last worker go last, since a death costs the next case a new one."""
+        order = sorted(range(len(self.cases)), key=self._deadly.__contains__)
+        points = {at: _point(name, runner, self._trials[at], self.cases[at].options) for at in order}
+        self._deadly = {at for at, point in points.items() if point.verdict in DEATHS}
+        return [points[at] for at in sorted(points)]
 
     def _timelines(self, order: Sequence[str]) -> list[Timeline]:
         rows = [self._points[name] for name in order if name in self._points]
