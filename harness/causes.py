@@ -35,9 +35,12 @@ class Cause(NamedTuple):
     exceptions: int  # the sampled cases that meet the condition, and had no such outcome
 
     @property
+    def stands(self) -> bool:
+        return self.condition is not None and len(self.results) >= SOLID_HITS
+
+    @property
     def solid(self) -> bool:
-        hits = len(self.results)
-        return self.condition is not None and hits >= max(SOLID_HITS, SOLID_SHARE * (hits + self.exceptions))
+        return self.stands and len(self.results) >= SOLID_SHARE * (len(self.results) + self.exceptions)
 
     def share_within(self, other: "Cause") -> float:
         inside = [r for r in self.results if other.condition and other.condition.holds(r.features)]
@@ -115,7 +118,9 @@ def _of_graphs(outcome: Outcome, results: list[Result], passed: list[Result]) ->
 
 
 def _learned(outcome: Outcome, results: list[Result], contrast: list[Result]) -> list[Cause]:
-    rules = separate([result.features for result in results], [result.features for result in contrast])
+    rules = separate(
+        [result.features for result in results], [result.features for result in contrast], outcome == DECLINED
+    )
     return _assigned(outcome, rules, results, contrast)
 
 
@@ -132,13 +137,16 @@ def _assigned(
 
 def _without_fragments(causes: list[Cause], passed: list[Result]) -> list[Cause]:
     """Where no feature marks a fault exactly, it falls into several loose rules. Those are one cause."""
-    for first, second in itertools.combinations(causes, 2):
+    for first, second in itertools.combinations(sorted(causes, key=lambda cause: len(cause.results)), 2):
         dtypes = [{result.features["dtype"] for result in cause.results} for cause in (first, second)]
         same_message = first.outcome.verdict is Verdict.ERROR
         loose = [not cause.solid for cause in (first, second)]
         if any(loose) if same_message else all(loose) and dtypes[0] & dtypes[1]:
             results = first.results + second.results
             joint: Condition = cover([r.features for r in results], [r.features for r in passed])
+            exceptions = sum(joint.holds(result.features) for result in passed)
+            if not same_message and second.stands and exceptions > 2 * (first.exceptions + second.exceptions) + 8:
+                continue  # they have too little in common
             if not joint.parts and first.condition and second.condition:
                 joint = Join("or", (first.condition, second.condition))
             others = [cause for cause in causes if cause is not first and cause is not second]

@@ -45,7 +45,9 @@ class Investigator:
     def explain(self, seed: int, searched: float) -> tuple[list[Rule], list[Finding]]:
         """`searched` is how many seconds the search took."""
         causes = refine(self.evidence, self.packer, self.prepare, f"{seed}/{self.unit.op}", searched, self._is_old)
-        findings = [self.finding(cause) for cause in causes if cause.outcome.verdict.failed]
+        failures = [cause for cause in causes if cause.outcome.verdict.failed]
+        each = max(1, min(SHRINK_SECONDS, 2 * SHRINK_SECONDS / (1 + sum(not self._is_old(c) for c in failures))))
+        findings = [self.finding(cause, each) for cause in failures]
         for verdict, trials in list(self.packer.entanglements.items()):
             findings += filter(None, [self.entangled(trials, verdict)])
         return [cause.as_rule() for cause in causes], findings
@@ -54,7 +56,7 @@ class Investigator:
         """Whether it is a known issue, or a fault of graphs that the search of another operator has met."""
         return cause.outcome.issue is not None or (self.unit.suite == GRAPHS and cause.outcome in self.runner.met)
 
-    def finding(self, cause: Cause) -> Finding:
+    def finding(self, cause: Cause, seconds: float) -> Finding:
         # The gravest verdict makes the plainest reproducer, and a generated case can be shrunk.
         first = min(cause.results, key=lambda r: (r.verdict is Verdict.IMPRECISE, not r.case.recipe, size(r)))
         rule, fails = str(cause.condition or UNEXPLAINED), self._failing_like(first, cause)
@@ -63,7 +65,7 @@ class Investigator:
             return self._record(cause, rule, shrink(first, fails, SHRINK_SECONDS_KNOWN) if quick else first)
         if self.unit.suite == GRAPHS:
             self.runner.met.add(cause.outcome)
-        smallest = shrink(first, fails, SHRINK_SECONDS)
+        smallest = shrink(first, fails, seconds)
         for result in dict.fromkeys([smallest, first]):
             self.runner.close()
             if confirmed := fails(result.case):

@@ -34,7 +34,7 @@ class Runner:
     def __init__(self, backend: Backend, worker: Worker) -> None:
         self.backend, self.worker, self.latitude = backend, worker, latitude_of(backend)
         self.met: set[object] = set()  # the faults of graphs that have been investigated on it
-        self._confirmed_deaths: Counter[object] = Counter()
+        self.confirmed_deaths: Counter[object] = Counter()
 
     @cached_property
     def info(self) -> BackendInfo:
@@ -81,12 +81,12 @@ class Runner:
             return reply, ()
         kind = (*trial.case.ops, trial.empty, bool(reply.runs), last.error)
         from_outside = "SIGKILL" in last.error or "SIGTERM" in last.error
-        if self._confirmed_deaths[kind] > (2 if last.death is Verdict.TIMEOUT else 0) and not from_outside:
+        if self.confirmed_deaths[kind] > (2 if last.death is Verdict.TIMEOUT else 0) and not from_outside:
             return reply, ()
         again = self.worker.run(job)
         if not (again.runs or [again.load])[-1].death:
             return again, (DIED_ONCE,)
-        self._confirmed_deaths[kind] += 1
+        self.confirmed_deaths[kind] += 1
         return again, ()
 
     def _judgement(self, trial: Trial, index: int, load: Step, step: Step, placed: list[Placed]) -> Judgement:

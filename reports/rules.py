@@ -33,12 +33,13 @@ class _Rule(NamedTuple):
         return sum(part.price for part in self.parts)
 
 
-def separate(positives: Sequence[Features], negatives: Sequence[Features]) -> list[Join]:
+def separate(positives: Sequence[Features], negatives: Sequence[Features], exact: bool = False) -> list[Join]:
     """Rules that cover the positives and few negatives. Of equally good features, the first listed wins.
 
-    Positives that no rule is worth stating for are left uncovered.
+    Positives that no rule is worth stating for are left uncovered. An `exact` outcome, such as being declined,
+    owes nothing to chance: less evidence justifies a term, and no two rules are joined at the cost of a negative.
     """
-    table = _Table([*positives, *negatives], len(positives))
+    table = _Table([*positives, *negatives], len(positives), exact)
     rules: list[_Rule] = []
     left = table.positive
     while left and len(rules) < MAX_RULES and (rule := table.best_rule(left)):
@@ -62,7 +63,8 @@ def _nats(hits: int, misses: int) -> float:
 
 
 class _Table:
-    def __init__(self, rows: Sequence[Features], positives: int) -> None:
+    def __init__(self, rows: Sequence[Features], positives: int, exact: bool = False) -> None:
+        self.exact = exact
         self.everything = (1 << len(rows)) - 1
         self.positive = (1 << positives) - 1
         self.negative = self.everything & ~self.positive
@@ -82,13 +84,15 @@ class _Table:
         self.worded = [f for f, c in self.columns.items() if len(c) > 3 and any(isinstance(v, str) for v in c)]
 
     def condition(self, rule: _Rule) -> Join:
-        return Join("and", tuple(sorted((part.term for part in rule.parts), key=lambda t: self.ranks[t.feature])))
+        terms = sorted((part.term for part in rule.parts), key=lambda term: self.ranks[term.feature])
+        return Join("and", tuple(terms))
 
     def _part(self, feature: str, sign: str, *values: Feature, extra: float = 0) -> _Part:
         term, column = Term(feature, sign, values), self.columns[feature]
         mask = sum(rows for value, rows in column.items() if term.accepts(value))
         # A feature with many values offers more ways to fit by chance.
-        return _Part(term, mask, TERM_PRICE + math.log(len(column)) / 2 + self.ranks[feature] / 50 + extra)
+        price = TERM_PRICE + math.log(len(column)) / 2 + self.ranks[feature] / 50 + extra
+        return _Part(term, mask, price * (0.6 if self.exact else 1))
 
     def _simple_parts(self) -> Iterator[_Part]:
         for feature, column in self.columns.items():
@@ -172,8 +176,9 @@ class _Table:
         for first, second in itertools.combinations([*rules, *rest], 2):
             both = first.mask | second.mask
             joint = self.whole_rule(both & self.positive)
-            tolerated = (both & self.negative).bit_count()
-            if (joint.mask & self.negative & ~both).bit_count() <= tolerated or self._is_fringe(first, second, joint):
+            added = (joint.mask & self.negative & ~both).bit_count()
+            loosely = added <= (both & self.negative).bit_count() or self._is_fringe(first, second, joint)
+            if not added or (loosely and not self.exact):
                 others = [rule for rule in rules if rule is not first and rule is not second]
                 return self.merged([joint, *others], left & ~joint.mask)
         return rules

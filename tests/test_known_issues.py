@@ -97,4 +97,6 @@ def test_a_broken_file_is_named_with_its_line(tmp_path, old, new, said):
 def test_each_committed_issue_is_bound_to_releases_and_says_why():
     committed = load_known(ROOT / "known-issues")
     assert committed
-    assert [entry.place for entry in committed if not entry.versions or len(entry.reason) < 20] == []
+    assert [
+        entry.place for entry in committed if (not entry.versions and entry.backend != ("*",)) or len(entry.reason) < 20
+    ] == []

@@ -72,7 +72,10 @@ class Builder:
         return self.declare(replace(fixed(content, dtype), constant=1))
 
     def declare(self, item: Input) -> Wire:
-        wire = self._sampled(self.sketch.operand(self.draw, 1, item))
+        try:
+            wire = self._sampled(self.sketch.operand(self.draw, 1, item))
+        except OverflowError:  # a pattern's constant that this dtype cannot hold
+            raise Reject from None
         assert wire
         return wire
 
