@@ -61,6 +61,7 @@ def test_one_wrong_node_is_named_alone_and_its_reproducer_is_small_and_public(tm
     assert "batch=3" in said
     assert "holds none of your weights" in said
     assert not holds_weights(tmp_path / "run")
+    assert "at second:" in (tmp_path / "run" / "report.html").read_text()
     case = tmp_path / "run" / finding["case"]
     assert load_case(case)[0].graph.constants["w1"].size == 1
     replayed = answer(epconform("replay", case, "--backend", "planted", "--backend", "cpu", "--json", cwd=tmp_path), 1)

@@ -12,9 +12,11 @@ from msgspec.structs import replace
 from ...cases.case import arrays_in
 from ...reference.dtypes import NAMES
 from ...reports.files import short_hash, slug
+from ...reports.nights import load_nights
+from ...reports.publishing import publish
 from ...reports.records import MODEL, Conclusion, Finding, Manifest, Unit
 from ...reports.run import RunFolder
-from ...reports.summary import Summary, write_summary
+from ...reports.summary import Summary, summary_of
 from ...reports.wording import backend_line, headline
 from ..pictures import graph_of, picture_of
 from ..plan import claim_folder
@@ -49,7 +51,9 @@ def record(out: Path | None, checks: Sequence[tuple[Account, Runner]], seed: int
             rules = [group.rule for group in account.groups if group.rows[0].op == unit.op]
             own = [finding for finding in findings if finding.ops[0] == unit.op]
             run.conclude(unit, Conclusion(cases=len(results[unit]), rules=rules, findings=own))
-    return run, write_summary(run)
+    (night,) = load_nights([run.path])
+    publish(summary := summary_of(night), night, None)
+    return run, summary
 
 
 def _finding(run: Path, fault: Fault, runner: Runner) -> Finding:

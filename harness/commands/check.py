@@ -62,6 +62,7 @@ def command(
             say("\n".join(view.lines(checks[-1][0])), err=as_json)
         run, summary = record(out, checks, seed)
     terminal.show(summary, run.path, terminal.console(stderr=as_json))
+    say(f"The page: {run.path / 'report.html'}", err=as_json)
     if as_json:
         print_json([row for account, _ in checks for row in view.as_rows(account)])
     if any(account.failed for account, _ in checks):
