@@ -13,9 +13,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 from leftovers import batches_in, endless_run, kill_and_outlive, wait_until
+from msgspec.structs import replace
 from support import ROOT, epconform, runner_for
 
 from epconform.cases.pinned import single_node
+from epconform.harness.backends.catalog import BUILT_IN
+from epconform.harness.backends.starting import start
 from epconform.harness.packing import Packer
 from epconform.harness.reproducer import write_script
 from epconform.harness.storage import save_case
@@ -23,6 +26,7 @@ from epconform.harness.trials import prepare
 from epconform.harness.workers.page import FLAGS
 from epconform.harness.workers.protocol import UNOPTIMIZED, SessionOptions
 from epconform.harness.workers.relay import serve
+from epconform.reports.errors import Unavailable
 from epconform.reports.verdicts import Verdict
 
 RELEASE = "1.31.1"
@@ -222,6 +226,13 @@ def test_placement_is_proved_where_the_strict_option_is_ignored(release, verdict
         assert judged(old, single_node("Add", 14, np.int32([1]), np.int32([2]))).verdict is verdict
         assert judged(old, single_node("Add", 14, X, X)).verdict is Verdict.PASS
         assert judged(old, single_node("Transpose", 23, X)).verdict is Verdict.UNSUPPORTED
+
+
+def test_a_release_from_before_the_provider_cannot_run():
+    with closing(runner_for("web-jsep@1.16.0")) as old:
+        backend = replace(BUILT_IN["web-webgpu"], dist=old.backend.dist)
+    with pytest.raises(Unavailable, match="a trivial model ran on JsExecutionProvider"):
+        start(backend, install=False)
 
 
 def test_only_the_bundle_is_served(tmp_path):

@@ -85,7 +85,7 @@ class Page:
         answers: list[Answer] = []
         for part in [[request] for request in requests] if self.stepwise else [requests]:
             answers += self._call(part, timeout)
-            if answers[-1].step.error:
+            if any(answer.step.error for answer in answers):
                 break
         return answers
 
