@@ -1,5 +1,6 @@
 """Judges cases on every release or build. Bugs come and go, so a binary search would miss some."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -36,6 +37,7 @@ class Survey:
     progress: Callable[[int, int], None] = lambda done, total: None
     _points: dict[str, list[Point]] = field(default_factory=dict, init=False)  # one for each case
     _trials: list[Trial] = field(default_factory=list, init=False)
+    _deaths: Counter[object] = field(default_factory=Counter, init=False)
     _deadly: set[int] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
@@ -98,6 +100,7 @@ class Survey:
 
     def _points_on(self, runner: Runner, name: str) -> list[Point]:
         """The cases that killed the last worker go last, since a death costs the next case a new one."""
+        runner.confirmed_deaths = self._deaths  # one that was confirmed on another release needs no second worker
         order = sorted(range(len(self.cases)), key=self._deadly.__contains__)
         points = {at: _point(name, runner, self._trials[at], self.cases[at].options) for at in order}
         self._deadly = {at for at, point in points.items() if point.verdict in DEATHS}
