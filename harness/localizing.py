@@ -55,11 +55,10 @@ def _culprit(failure: Result, runner: Runner, options: SessionOptions) -> Result
         smallest = alone
     elif smallest.trial.defined:
         smallest = fewest_nodes(smallest, fails, values)
-    if len(smallest.case.graph.nodes) > 1:
-        if problem := _invalidity(smallest):
-            return f"onnx's checker refuses this graph: {problem}"
-        if _is_at_the_edge(smallest):
-            return "at the edge of the float range, the order of operations decides what overflows"
+    if problem := _invalidity(smallest):
+        return f"onnx's checker refuses this graph: {problem}"
+    if len(smallest.case.graph.nodes) > 1 and _is_at_the_edge(smallest):
+        return "at the edge of the float range, the order of operations decides what overflows"
     if runner.backend.provider == CPU:
         return smallest
     # What failed with the CPU allowed must fail on the provider too.
@@ -87,6 +86,8 @@ def _is_at_the_edge(result: Result) -> bool:
 
 def _invalidity(result: Result) -> str:
     """A near miss of a pattern can be invalid in a way that the reference lets pass."""
+    if not result.trial.defined:
+        return ""
     try:
         onnx.shape_inference.infer_shapes(complete_model(result.trial), check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:

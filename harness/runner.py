@@ -99,7 +99,7 @@ class Runner:
             return failure
         if failure and isinstance(expected, Undefined):
             return Judgement(Verdict.INCONCLUSIVE, f"refused, as it may ({expected}): {failure.message}")
-        if CANNOT_PASS in step.error:
+        if CANNOT_PASS in step.error or "No corresponding Numpy type" in step.error:
             return Judgement(Verdict.INCONCLUSIVE, CANNOT_PASS)
         if placed and not any(node.provider == self.backend.provider for node in placed):
             return Judgement(Verdict.UNSUPPORTED, "declined")

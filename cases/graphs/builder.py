@@ -74,7 +74,7 @@ class Builder:
     def declare(self, item: Input) -> Wire:
         try:
             wire = self._sampled(self.sketch.operand(self.draw, 1, item))
-        except OverflowError:  # a pattern's constant that this dtype cannot hold
+        except (OverflowError, ValueError):  # a pattern's values that this dtype cannot hold
             raise Reject from None
         assert wire
         return wire

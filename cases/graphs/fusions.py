@@ -105,7 +105,7 @@ def gemm_with_neighbours(g: Builder) -> None:
     y = g.follow("Gemm", _transposed(g, g.draw.shape(2, 2, empty=False, most=512)) if g.draw.chance() else None)
     match op := g.one_of("Transpose Sum Add Relu"):
         case "Sum" | "Add":
-            y = g.op(op, y, g.weights(g.draw.broadcastable_to(y.shape)))
+            y = g.op(op, y, g.weights(g.draw.broadcastable_to(y.shape) if g.opset >= 8 else y.shape))
         case "Transpose":
             y = g.op(op, y, perm=g.draw.option([1, 0], [1, 0], [0, 1]))
     _maybe(g, ACTIVATIONS, y)
@@ -139,6 +139,7 @@ def clamps(g: Builder) -> None:
     x = _tokens(g, 1, 3)
     for _ in range(g.draw.pick((2, 2, 3))):
         op = g.one_of("Relu Clip Clip Min Max")
+        require(g.opset >= 8 or op not in ("Min", "Max"))  # they broadcast from then on
         x = g.op(op, x, g.draw.pick((0, 1, -1, 6))) if op in ("Min", "Max") else g.follow(op, x)
 
 

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
-from ...reference.dtypes import CODES, FLOATS
+from ...reference.dtypes import CODES, FLOATS, DType
 from ..draw import Reject
-from ..strategy import fixed, tensor
-from ..values import Shape, Values, anything
+from ..strategy import Input
 from .builder import Builder, Operand, Wire
 
 RATES = (0, 0, 0, 0.03, 0.06, 0.12)
+BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow"}
+# Changing one of these alone would make the node invalid.
+BOUND_ATTRIBUTES = {"axis", "to", "stash_type", "group", "training_mode", "spatial", "block_size", "output_dtype"}
 NO_OPS: dict[str, Callable[[Builder, Wire], Wire]] = {
     "Identity": lambda g, x: g.op("Identity", x),
     "Mul": lambda g, x: g.op("Mul", *g.draw.pick([(x, 1), (1, x)])),
@@ -44,22 +46,28 @@ class VaryingBuilder(Builder):
     def _strikes(self) -> bool:
         return bool(self._rate) and not self._varying and self.draw.chance(self._rate)
 
-    def weights(self, shape: Shape, values: Values = anything, dtype: Any = None) -> Wire:
-        if self._strikes():
-            shape = self.draw.pick([(1, *shape), self.draw.broadcastable_with(shape), (), (1,)])
-        return self.declare(replace(tensor(shape, values, dtype or self.dtype), constant=not self._strikes()))
+    def declare(self, item: Input) -> Wire:
+        """A constant may be fed at run time."""
+        return super().declare(replace(item, constant=0) if item.constant and self._strikes() else item)
 
-    def constant(self, content: Any, dtype: Any) -> Wire:
-        if np.ndim(content) == 0 and dtype in FLOATS and self._strikes():
-            content = self.draw.pick([content * 2, content + 1, -content, content * 1.05, content / 2])
-        if np.ndim(content) == 0 and self._strikes():
-            content = np.full((1,) * self.draw.integer(1, 5), content)
-        return self.declare(replace(fixed(content, dtype), constant=not self._strikes()))
+    def _changed(self, operand: Operand, dtype: DType) -> Operand:
+        """Another number or another shape, for a constant operand of a broadcasting operator."""
+        if isinstance(operand, int | float):
+            if dtype in FLOATS and self._strikes():
+                operand = self.draw.pick([operand * 2, operand + 1, -operand, operand * 1.05, operand / 2])
+            ones = (1,) * self.draw.integer(1, 5) if self._strikes() else ()
+            return self.constant(np.full(ones, operand).tolist(), dtype)
+        if isinstance(operand, Wire) and operand.name in self.sketch.constants and self._strikes():
+            shapes = [(1, *operand.shape), self.draw.broadcastable_with(operand.shape), (), (1,)]
+            return self.weights(self.draw.pick(shapes), self.sketch.inputs[operand.name].values, operand.dtype)
+        return operand
 
     def op(self, op: str, *operands: Operand, **named: Any) -> Wire:
-        rank = next((operand.rank for operand in operands if isinstance(operand, Wire)), 0)
-        if len(operands) == 2 and not named and self._strikes():
-            operands = operands[::-1]
+        first = next((operand for operand in operands if isinstance(operand, Wire)), Wire("", self.dtype, ()))
+        rank = first.rank
+        if op in BROADCASTING:
+            operands = tuple(self._changed(operand, first.dtype) for operand in operands)
+            operands = operands[::-1] if self._strikes() else operands
         for name in sorted(named.keys() & {"axis", "axes"}) if rank and op != "Unsqueeze" else ():
             shift = 0 if self._varying else self._axis_shift + self._strikes()
             named[name] = self._shifted(named[name], shift, rank)
@@ -85,7 +93,7 @@ class VaryingBuilder(Builder):
         changes = [
             {name: 1 - value if kind == AttributeProto.INT else value * 2}
             for name, kind in sorted(definition.attributes.items())
-            if (value := values.get(name)) is not None and name not in ("axis", "to", "stash_type", "group")
+            if (value := values.get(name)) is not None and name not in BOUND_ATTRIBUTES
             if kind == AttributeProto.FLOAT or (kind == AttributeProto.INT and value in (0, 1))
         ]
         return self.draw.pick(changes) if changes else {}
