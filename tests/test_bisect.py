@@ -162,7 +162,7 @@ def test_bad_usage(tmp_path, options, words):
 
 
 def test_bounds():
-    assert sorted(NPM[::-1], key=ordinal) == NPM
+    assert sorted(NPM[2:] + NPM[:2], key=ordinal) == NPM
     assert between("web", NPM, "1.17", "1.17") == ["1.17.0", "1.17.3"]
     assert between("web", NPM, NPM[1], "1.17.0") == NPM[1:3]
     for first, last in (("1.1", None), (None, "1.17.2"), ("1.18.0", "1.17.0"), ("latest", None)):
