@@ -39,7 +39,7 @@ class KnownIssue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     def explains(self, ops: Iterable[str], verdict: Verdict, message: str, features: Features) -> bool:
         """An issue explains several nodes together only if its condition speaks of a graph."""
         return (
-            verdict in self.verdict
+            (verdict in self.verdict or (verdict == Verdict.IMPRECISE and Verdict.WRONG in self.verdict))
             and (features["nodes"] == 1 or any(map(_GRAPH_FEATURE.search, parse(self.when).features())))
             and ("*" in self.op or not set(map(str.casefold, ops)).isdisjoint(map(str.casefold, self.op)))
             and self.message in message

@@ -39,9 +39,7 @@ def test_a_known_issue_hides_no_other_failure_and_stale_entries_are_listed(tmp_p
     assert summary["findings"][1]["link"] == "https://example.org/1"
     assert [issue["when"] for issue in summary["known_not_seen"]] == ["dtype == uint8"]
 
-    other = ENTRY.replace("dtype == int32", "dtype == float32 and rank == 2").replace(
-        '"wrong"', '["wrong", "imprecise"]'
-    )
+    other = ENTRY.replace("dtype == int32", "dtype == float32 and rank == 2")
     assert run(tmp_path, ENTRY + other, "again")[0] == 0
 
 
