@@ -18,9 +18,9 @@ from msgspec.structs import replace
 from epconform.cases.generation import generate
 from epconform.harness.backends.catalog import BUILT_IN
 from epconform.harness.backends.starting import start
-from epconform.harness.judge import compare
-from epconform.harness.runner import Runner
-from epconform.harness.trials import prepare
+from epconform.harness.judging.judge import compare
+from epconform.harness.judging.runner import Runner
+from epconform.harness.judging.trials import prepare
 from epconform.harness.workers.page import FLAGS, bundle_of, from_page, session_options, to_page
 from epconform.harness.workers.protocol import UNOPTIMIZED
 from epconform.harness.workers.relay import Browser

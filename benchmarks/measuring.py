@@ -10,8 +10,8 @@ import psutil
 
 from epconform.harness.backends.catalog import BUILT_IN
 from epconform.harness.backends.starting import start
-from epconform.harness.runner import Runner
-from epconform.harness.search import Budget, Search
+from epconform.harness.judging.runner import Runner
+from epconform.harness.searching.search import Budget, Search
 from epconform.reports.records import Unit
 from epconform.reports.run import RunFolder
 

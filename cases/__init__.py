@@ -1,8 +1,6 @@
-"""Strategies that generate operator instances: one module per family, named as in the reference."""
+"""Strategies that generate operator instances, and the graphs that are built from them."""
 
-from importlib import import_module
-from pkgutil import iter_modules
-
+from . import operators
 from .case import Case, Dataset
 from .draw import Draw, Reject
 from .generation import generate
@@ -19,9 +17,6 @@ __all__ = [
     "generate",
     "instances",
     "node",
+    "operators",
     "tensor",
 ]
-
-# Importing a family registers its strategies.
-for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")

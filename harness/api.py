@@ -16,12 +16,12 @@ from .backends.selection import select
 from .backends.starting import start
 from .config import load_config
 from .extensions import load_extensions
-from .model_files import checked_graph, load_model
-from .replay import replay
+from .files.model_files import checked_graph, load_model
+from .files.storage import load_case, model_file
+from .files.tensor_files import as_declared, check_inputs
+from .judging.replay import replay
+from .judging.trials import Result
 from .settings import BackendChoice
-from .storage import load_case, model_file
-from .tensor_files import as_declared, check_inputs
-from .trials import Result
 from .workers.protocol import SessionOptions
 
 __all__ = ["Backend", "BadInput", "Case", "Result", "Unavailable", "Verdict", "judge"]

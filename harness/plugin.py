@@ -21,13 +21,13 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "epconform: a conformance test of an execution provider")
     if hasattr(config, "workerinput"):
         if given := vars(config)["workerinput"].get("epconform"):
-            from .testing import Tests
+            from .running.testing import Tests
 
             config.pluginmanager.register(Tests.in_worker(given))
         return
     typed = {name: config.getoption(f"epconform_{name}") for name in Settings.options()}
     wanted = config.getoption("epconform") or any(value is not None for value in typed.values())
     if wanted and not config.getoption("help"):
-        from .controller import PytestController
+        from .running.controller import PytestController
 
         config.pluginmanager.register(PytestController(typed))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from epconform.harness.backends.latitudes import HTP, WGSL
-from epconform.harness.judge import compare
+from epconform.harness.judging.judge import compare
 from epconform.reference import Approx, latitude
 from epconform.reports.verdicts import Verdict
 

@@ -20,9 +20,9 @@ from support import epconform, need, runner_for
 from epconform.cases.pinned import PINNED
 from epconform.harness.bisection.releases import between, compare_link, ordinal
 from epconform.harness.bisection.timeline import Point, transitions
-from epconform.harness.optimizers import blame
-from epconform.harness.storage import save_case
-from epconform.harness.trials import prepare
+from epconform.harness.files.storage import save_case
+from epconform.harness.judging.optimizers import blame
+from epconform.harness.judging.trials import prepare
 from epconform.harness.workers.protocol import UNOPTIMIZED, SessionOptions
 from epconform.reports.errors import BadInput
 from epconform.reports.verdicts import Verdict

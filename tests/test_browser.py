@@ -19,10 +19,10 @@ from support import ROOT, epconform, runner_for
 from epconform.cases.pinned import single_node
 from epconform.harness.backends.catalog import BUILT_IN
 from epconform.harness.backends.starting import start
-from epconform.harness.packing import Packer
-from epconform.harness.reproducer import write_script
-from epconform.harness.storage import save_case
-from epconform.harness.trials import prepare
+from epconform.harness.files.reproducer import write_script
+from epconform.harness.files.storage import save_case
+from epconform.harness.judging.packing import Packer
+from epconform.harness.judging.trials import prepare
 from epconform.harness.workers.page import FLAGS
 from epconform.harness.workers.protocol import UNOPTIMIZED, SessionOptions
 from epconform.harness.workers.relay import serve

@@ -10,7 +10,7 @@ from support import epconform, need, runner_for, write_planted_config
 
 from epconform.harness.checking import account, whole
 from epconform.harness.checking.network import load_network
-from epconform.harness.storage import load_case
+from epconform.harness.files.storage import load_case
 from epconform.reports.errors import BadInput
 
 WEIGHTS = np.random.default_rng(1).uniform(0.1, 0.2, (3, 24, 24)).astype(np.float32)

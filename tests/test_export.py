@@ -11,8 +11,8 @@ import pytest
 from onnx import numpy_helper
 from support import epconform
 
-from epconform.harness.corpus import read_corpus
-from epconform.harness.recorded import read_outcome
+from epconform.harness.files.corpus import read_corpus
+from epconform.harness.files.recorded import read_outcome
 from epconform.reports.errors import BadInput
 
 EXPORT = ("export", "--op", "Add", "--op", "MatMul", "--op", "Softmax", "--cases", 30)

@@ -10,10 +10,10 @@ from support import planted_env, runner_for
 
 from epconform.cases import generate
 from epconform.cases.pinned import PINNED, single_node
-from epconform.harness.packing import Packer
-from epconform.harness.runner import DIED_ONCE, EXPANDED, THROUGH_CASTS, TRANSFORMED
-from epconform.harness.search import Budget, Search
-from epconform.harness.trials import prepare
+from epconform.harness.judging.packing import Packer
+from epconform.harness.judging.runner import DIED_ONCE, EXPANDED, THROUGH_CASTS, TRANSFORMED
+from epconform.harness.judging.trials import prepare
+from epconform.harness.searching.search import Budget, Search
 from epconform.harness.workers.protocol import UNOPTIMIZED, SessionOptions
 from epconform.reports.records import Unit
 from epconform.reports.run import RunFolder
@@ -133,7 +133,7 @@ def test_a_case_that_fails_only_beside_or_after_another_is_a_finding(tmp_path, l
     """
     with closing(runner_for("cpu", env=planted_env(loose_cache))) as runner:
         search = Search(Unit("cpu", "Transpose"), runner, RunFolder(tmp_path), 0, known=[])
-        monkeypatch.setattr("epconform.harness.findings.COMPANY_SECONDS", 600)
+        monkeypatch.setattr("epconform.harness.searching.findings.COMPANY_SECONDS", 600)
         search.prepare = lambda case: prepare(case) if case.cell == (13, "float32") else None
         search.explore(Budget(8000), pinned=False)
         findings = search.conclude().findings

@@ -8,9 +8,9 @@ from records import finding, ids, write_run
 from support import skip_unless_required
 
 from epconform.cases.pinned import single_node
-from epconform.harness.judge import compare
-from epconform.harness.pictures import graph_of, picture_of
-from epconform.harness.trials import Result, prepare
+from epconform.harness.judging.judge import compare
+from epconform.harness.judging.trials import Result, prepare
+from epconform.harness.searching.pictures import graph_of, picture_of
 from epconform.reports.drawings import layout
 from epconform.reports.nights import load_nights
 from epconform.reports.publishing import publish

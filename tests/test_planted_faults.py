@@ -8,8 +8,8 @@ import pytest
 from support import planted_env, runner_for
 
 from epconform.cases import generate
-from epconform.harness.packing import Packer
-from epconform.harness.trials import prepare
+from epconform.harness.judging.packing import Packer
+from epconform.harness.judging.trials import prepare
 from epconform.harness.workers.protocol import UNOPTIMIZED
 
 

@@ -8,9 +8,9 @@ import onnx
 import pytest
 from support import planted_env, runner_for
 
-from epconform.harness.replay import replay
-from epconform.harness.search import Budget, Search
-from epconform.harness.storage import load_case
+from epconform.harness.files.storage import load_case
+from epconform.harness.judging.replay import replay
+from epconform.harness.searching.search import Budget, Search
 from epconform.harness.workers.native import environment
 from epconform.reports.conditions import parse
 from epconform.reports.records import Unit

@@ -8,7 +8,7 @@ from bug_reports import ADD, HEADER, OFF_BY_ONE, QUICK_GELU, A, B, answer, refus
 from onnx import numpy_helper
 from support import epconform, write_planted_config
 
-from epconform.harness.storage import load_case
+from epconform.harness.files.storage import load_case
 from epconform.reports.errors import BadInput
 
 X = np.array([-2, -1, 1, 2], np.float32)

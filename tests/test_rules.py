@@ -8,9 +8,9 @@ from support import runner_for
 
 from epconform.cases import generate
 from epconform.cases.features import features
-from epconform.harness.packing import Packer
-from epconform.harness.search import Budget, Search
-from epconform.harness.trials import Judgement, prepare
+from epconform.harness.judging.packing import Packer
+from epconform.harness.judging.trials import Judgement, prepare
+from epconform.harness.searching.search import Budget, Search
 from epconform.reports.conditions import parse
 from epconform.reports.records import Unit
 from epconform.reports.run import RunFolder
@@ -61,8 +61,8 @@ def conclusion_with(planted, op, cpu, folder, monkeypatch, cases=1600):
 
     monkeypatch.setattr(cpu, "alone", lambda *arguments: spoiled(alone(*arguments)))
     monkeypatch.setattr(Packer, "judge", lambda *arguments: spoiled(packed(*arguments)))
-    monkeypatch.setattr("epconform.harness.probing.allowance", lambda *_: 600)  # bounded by rounds alone
-    monkeypatch.setattr("epconform.harness.findings.shrink", lambda failure, *_: failure)
+    monkeypatch.setattr("epconform.harness.searching.probing.allowance", lambda *_: 600)  # bounded by rounds alone
+    monkeypatch.setattr("epconform.harness.searching.findings.shrink", lambda failure, *_: failure)
     search = Search(Unit("cpu", op), cpu, RunFolder(folder), 0, known=[])
     # The provider's own faults on empty tensors are not what is being tested.
     search.prepare = lambda case: trial if not (trial := prepare(case)).empty else None

@@ -15,7 +15,7 @@ from uv import find_uv_bin
 
 from ...reports.errors import BadInput, Unavailable
 from ...reports.files import slug
-from ..messages import last_words
+from ..judging.messages import last_words
 from .cache import cache_folder
 
 log = logging.getLogger("epconform")

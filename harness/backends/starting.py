@@ -13,10 +13,10 @@ from ...cases.case import Case
 from ...cases.pinned import single_node
 from ...reports.errors import Unavailable
 from ...reports.verdicts import Verdict
-from ..jobs import job_for
-from ..messages import logged_errors
-from ..runner import Runner
-from ..trials import prepare
+from ..judging.jobs import job_for
+from ..judging.messages import logged_errors
+from ..judging.runner import Runner
+from ..judging.trials import prepare
 from ..workers.browser import BrowserWorker
 from ..workers.native import NativeWorker
 from ..workers.protocol import UNOPTIMIZED

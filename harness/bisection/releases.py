@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from ...reports.errors import BadInput, Unavailable
 from ...reports.files import slug
 from ..backends.cache import cache_folder
-from ..messages import last_words
+from ..judging.messages import last_words
 
 log = logging.getLogger("epconform")
 

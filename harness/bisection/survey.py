@@ -14,11 +14,11 @@ from ...reports.verdicts import DEATHS
 from ..backends.backend import Backend
 from ..backends.latitudes import latitude_of
 from ..backends.starting import start
-from ..replay import Stored, about, trial_of, worst
-from ..runner import Runner
-from ..trials import Trial
+from ..judging.replay import Stored, about, trial_of, worst
+from ..judging.runner import Runner
+from ..judging.trials import Trial
+from ..judging.yardstick import Yardstick
 from ..workers.protocol import SessionOptions
-from ..yardstick import Yardstick
 from .builds import resolve, version_of, with_build
 from .releases import between, commit_of, compare_link, is_dev, releases
 from .timeline import Point, Timeline, transitions

@@ -12,11 +12,11 @@ from ...reports.conditions import ALWAYS, Features
 from ...reports.records import BackendInfo, Rule
 from ...reports.rules import cover
 from ...reports.verdicts import Verdict
-from ..optimizers import Blame, blame
-from ..runner import Runner
-from ..trials import Judgement
+from ..judging.optimizers import Blame, blame
+from ..judging.runner import Runner
+from ..judging.trials import Judgement
+from ..judging.yardstick import Yardstick
 from ..workers.protocol import UNOPTIMIZED, SessionOptions
-from ..yardstick import Yardstick
 from .disguise import Disguise
 from .network import Network, bytes_in
 from .placement import DYNAMIC, NEIGHBOURS, SIZING, Partitioning, place

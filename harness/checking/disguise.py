@@ -13,11 +13,11 @@ from ...reference.approx import Array
 from ...reference.dtypes import BOOL, FLOATS, INT32, INT64, STRING
 from ...reference.graph import Data
 from ...reports.verdicts import DEATHS, Verdict
-from ..model_files import tensors_within
-from ..shrinking import shrink
-from ..trials import Judgement, Result
+from ..files.model_files import tensors_within
+from ..judging.trials import Judgement, Result
+from ..judging.yardstick import by_cpu
+from ..searching.shrinking import shrink
 from ..workers.protocol import SessionOptions
-from ..yardstick import by_cpu
 from .network import every_node
 from .parts import Part
 from .walk import Walk

@@ -18,7 +18,7 @@ from ...reference.approx import Array
 from ...reference.dtypes import BY_CODE
 from ...reference.graph import Data, Graph, ValueType
 from ...reports.errors import BadInput
-from ..model_files import (
+from ..files.model_files import (
     checked_graph,
     external_extent,
     load_external_data,
@@ -27,9 +27,9 @@ from ..model_files import (
     subgraphs,
     tensors_within,
 )
-from ..sample_inputs import input_shapes, sample_inputs
-from ..storage import data_folders, model_file
-from ..tensor_files import check_inputs, read_files
+from ..files.sample_inputs import input_shapes, sample_inputs
+from ..files.storage import data_folders, model_file
+from ..files.tensor_files import check_inputs, read_files
 from ..workers.protocol import is_raw
 
 SMALL = 64  # elements: shape inference needs the content of such tensors

@@ -13,7 +13,7 @@ from ...cases.subgraphs import names_read, subcase
 from ...reference.dtypes import NAMES
 from ...reference.graph import Data, Graph, Node, ValueType
 from ...reference.schemas import schema
-from ..trials import Trial
+from ..judging.trials import Trial
 from .network import every_node
 
 

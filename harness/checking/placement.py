@@ -13,9 +13,9 @@ from ...reference.approx import Undefined
 from ...reference.graph import Node, ValueType
 from ...reports.verdicts import Verdict
 from ..backends.backend import CPU
-from ..messages import is_from_graph_checks
-from ..runner import PARTLY
-from ..trials import Judgement, Trial
+from ..judging.messages import is_from_graph_checks
+from ..judging.runner import PARTLY
+from ..judging.trials import Judgement, Trial
 from ..workers.protocol import UNOPTIMIZED, Placed, Reply
 from .parts import Part, Step, part_of
 from .walk import FOLDED, Row, Walk, unjudged

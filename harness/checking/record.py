@@ -18,12 +18,12 @@ from ...reports.records import MODEL, Conclusion, Finding, Manifest, Unit
 from ...reports.run import RunFolder
 from ...reports.summary import Summary, summary_of
 from ...reports.wording import backend_line, headline
-from ..pictures import graph_of, picture_of
-from ..plan import claim_folder
-from ..reproducer import describe, write_finding
-from ..runner import Runner
-from ..search import batch_of
-from ..trials import Result
+from ..files.reproducer import describe, write_finding
+from ..judging.runner import Runner
+from ..judging.trials import Result
+from ..running.plan import claim_folder
+from ..searching.pictures import graph_of, picture_of
+from ..searching.search import batch_of
 from .account import Account, Fault
 from .disguise import without_values
 

@@ -17,13 +17,13 @@ from ...reference.evaluation import as_data
 from ...reference.graph import Data, Graph, ValueType
 from ...reports.errors import BadInput
 from ...reports.verdicts import Verdict
-from ..messages import is_decline
-from ..model_files import one_line
-from ..replay import OWN_YARDSTICK
-from ..runner import Runner
-from ..trials import Judgement, Result, Trial
+from ..files.model_files import one_line
+from ..judging.messages import is_decline
+from ..judging.replay import OWN_YARDSTICK
+from ..judging.runner import Runner
+from ..judging.trials import Judgement, Result, Trial
+from ..judging.yardstick import RANDOM, NoAnswer, Yardstick, by_cpu, is_random
 from ..workers.protocol import UNOPTIMIZED
-from ..yardstick import RANDOM, NoAnswer, Yardstick, by_cpu, is_random
 from .network import SMALL, Network, bytes_in, every_node, is_static, require_room, size_of
 from .parts import Part, Step, declared, part_of, steps_of
 

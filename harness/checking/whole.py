@@ -15,12 +15,12 @@ from ...reference.approx import Undefined, distance
 from ...reference.dtypes import FLOATS
 from ...reference.graph import Data
 from ...reports.verdicts import Verdict
-from ..judge import LEAST_SCALE, compare
-from ..model_files import MAX_BYTES
-from ..trials import Judgement, Result, Trial
+from ..files.model_files import MAX_BYTES
+from ..judging.judge import LEAST_SCALE, compare
+from ..judging.trials import Judgement, Result, Trial
+from ..judging.yardstick import NoAnswer, by_cpu, is_random
 from ..workers.child import CANNOT_PASS
 from ..workers.protocol import Reply, SessionOptions
-from ..yardstick import NoAnswer, by_cpu, is_random
 from .network import copy_of, every_node
 from .parts import Part, Step, part_of
 from .walk import Walk, unjudged

@@ -16,7 +16,7 @@ def command(as_json: bool, **typed: Any) -> None:
     from ...reports.terminal import backend_line, plain
     from ..backends.selection import select
     from ..config import load_config
-    from ..plan import describe_all
+    from ..running.plan import describe_all
 
     backends, rows = select(choice, load_config(choice.config)), []
     for backend, outcome in zip(backends, describe_all(backends, install=False), strict=True):

@@ -18,8 +18,8 @@ from .shared import (
 )
 
 if TYPE_CHECKING:
-    from ..replay import Stored
-    from ..runner import Runner
+    from ..judging.replay import Stored
+    from ..judging.runner import Runner
 
 
 @click.command("bisect")
@@ -82,8 +82,8 @@ def command(
 
 
 def _by_optimizer(stored: "Stored", runner: "Runner", quiet: bool) -> dict[str, Any]:
-    from ..optimizers import blame
-    from ..replay import about, replay
+    from ..judging.optimizers import blame
+    from ..judging.replay import about, replay
 
     with about(stored.path):
         result = replay(stored.case, stored.options, runner)

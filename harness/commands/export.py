@@ -19,10 +19,10 @@ def command(folder: Path, backend: str | None, as_json: bool, **typed: Any) -> N
     from ..backends.latitudes import latitude_of
     from ..backends.selection import named
     from ..config import load_config
-    from ..corpus import SIMPLE, export
     from ..extensions import load_extensions
-    from ..plan import choose_ops
-    from ..suites import SUITES
+    from ..files.corpus import SIMPLE, export
+    from ..running.plan import choose_ops
+    from ..searching.suites import SUITES
 
     config = load_config(settings.config)
     load_extensions(config.plugins)

@@ -27,7 +27,7 @@ def command(corpus: Path, outputs: Path, name: str, device: str, strict: bool, a
     from ..backends.selection import named
     from ..config import load_config
     from ..extensions import load_extensions
-    from ..recorded import RecordedRunner, judge_recorded
+    from ..files.recorded import RecordedRunner, judge_recorded
 
     config = load_config(settings.config)
     load_extensions(config.plugins)

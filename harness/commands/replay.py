@@ -21,8 +21,8 @@ from .shared import (
 )
 
 if TYPE_CHECKING:
-    from ..runner import Runner
-    from ..trials import Result
+    from ..judging.runner import Runner
+    from ..judging.trials import Result
     from ..workers.protocol import SessionOptions
 
 
@@ -60,7 +60,7 @@ def command(
     from ..backends.starting import start
     from ..bisection import commits
     from ..bisection.builds import with_build
-    from ..replay import about, replay
+    from ..judging.replay import about, replay
 
     stored, rows = load_cases(cases, inputs, outputs), []
     if build_command:
@@ -97,8 +97,8 @@ def command(
 
 def _debug(debugger: str, result: "Result", runner: "Runner", options: "SessionOptions") -> None:
     """Runs the case in the worker's interpreter and environment, with the terminal left to the debugger."""
-    from ..reproducer import write_script
-    from ..storage import save_case
+    from ..files.reproducer import write_script
+    from ..files.storage import save_case
     from ..workers.native import environment
 
     with tempfile.TemporaryDirectory() as scratch:

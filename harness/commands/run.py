@@ -15,7 +15,7 @@ def command(jobs: int | None, tx: tuple[str, ...], as_json: bool, **typed: Any) 
     """Generate cases, judge them on the backends, and shrink what fails."""
     settings = Settings.parse(typed)
     from ...reports import terminal
-    from ..engine import run
+    from ..running.engine import run
 
     summary, folder, error = run(settings, jobs, tx)
     if as_json:

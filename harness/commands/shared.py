@@ -14,7 +14,7 @@ from ..settings import BackendChoice
 
 if TYPE_CHECKING:
     from ..backends.backend import Backend
-    from ..replay import Stored
+    from ..judging.replay import Stored
 
 Command = Callable[..., Any]
 QUIET_SECONDS = 10
@@ -72,9 +72,9 @@ def backends_of(choice: BackendChoice) -> list["Backend"]:
 
 def load_cases(paths: Sequence[Path], inputs: Sequence[str], outputs: Sequence[str]) -> list["Stored"]:
     """Tensors' files among `paths` count as inputs."""
-    from ..replay import Stored
-    from ..storage import load_case
-    from ..tensor_files import SUFFIXES
+    from ..files.storage import load_case
+    from ..files.tensor_files import SUFFIXES
+    from ..judging.replay import Stored
 
     loose = [path for path in paths[1:] if path.suffix.lower() in SUFFIXES]
     paths, inputs = [path for path in paths if path not in loose], [*map(str, loose), *inputs]

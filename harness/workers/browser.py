@@ -12,7 +12,7 @@ from onnx import ModelProto
 from ...reports.errors import Unavailable
 from ...reports.records import BackendInfo
 from ..backends.backend import CPU, Backend
-from ..messages import gist, is_decline, is_fallback, last_words, logged_errors
+from ..judging.messages import gist, is_decline, is_fallback, last_words, logged_errors
 from . import console
 from .child import CANNOT_PASS, processor
 from .page import TYPES, Answer, Page, Request, bundle_of, from_page, provider_entry, session_options, to_page

@@ -11,7 +11,7 @@ from typing import Any
 from ...reports.errors import Unavailable
 from ...reports.records import BackendInfo
 from ..backends.backend import Backend
-from ..messages import last_words
+from ..judging.messages import last_words
 from .process import START_TIMEOUT, Died, WatchedProcess
 from .protocol import Job, Placed, Reply, Step, from_wire, to_wire
 from .wire import frame, pack_value, unpack_value

@@ -16,7 +16,7 @@ from ...reference.graph import Data
 from ...reports.errors import Unavailable
 from ...reports.verdicts import Verdict
 from ..backends.backend import Backend
-from ..messages import last_words
+from ..judging.messages import last_words
 from . import console
 from .child import CANNOT_PASS
 from .process import START_TIMEOUT, Died, WatchedProcess

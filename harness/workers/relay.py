@@ -18,7 +18,7 @@ from typing import IO, Any
 from .wire import become_worker, frame, read_frame
 
 SERVED = {".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}
-PAGE_SCRIPT = Path(__file__).parent.parent / "templates" / "page.js"
+PAGE_SCRIPT = Path(__file__).with_name("page.js")
 BLANK = b'<!doctype html><link rel="icon" href="data:,">'
 FLAGS = [
     "--disable-background-networking",

@@ -14,10 +14,10 @@ from onnx.reference import ReferenceEvaluator
 from epconform.cases import STRATEGIES, generate
 from epconform.cases.generation import cells
 from epconform.cases.models import from_model
-from epconform.harness.judge import compare
-from epconform.harness.reproducer import describe
-from epconform.harness.storage import complete_model
-from epconform.harness.trials import Result, prepare
+from epconform.harness.files.reproducer import describe
+from epconform.harness.files.storage import complete_model
+from epconform.harness.judging.judge import compare
+from epconform.harness.judging.trials import Result, prepare
 from epconform.reference import Approx
 from epconform.reference.dtypes import BY_CODE, FLOAT32, NAMES
 from epconform.reference.evaluation import as_data

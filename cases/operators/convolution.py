@@ -1,0 +1,103 @@
+"""Convolutions."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...reference.approx import Undefined
+from ...reference.dtypes import FLOATS, INTEGERS
+from ...reference.operators.convolution import conv_layout, transposed_layout
+from ...reference.operators.windows import slides
+from ..draw import Draw, Reject
+from ..strategy import NodeSpec, fixed, instances, node, tensor
+from ..values import Shape, anything, between, tame
+from .windows import channel_count, image_shape, window_attributes
+
+
+def _grouped(draw: Draw, shape: Shape, attributes: dict[str, Any], most: int) -> tuple[int, int, list[int]]:
+    """The groups, the feature maps of each, and the kernel. Completes the attributes."""
+    kernel, channels = attributes["kernel_shape"], shape[1]
+    group = draw.pick((1, 1, 1, draw.divisor(channels), channels))  # plain, grouped, depthwise
+    room = min(65, most // math.prod(shape[2:]), 2 * most // (channels * math.prod(kernel)) * group) // group
+    maps = 1 if group == channels > 1 and not draw.chance(0.4) else draw.size(most=max(2, room))
+    if group <= 2 and draw.chance(0.8 if channels % 8 == 0 else 0.1):
+        maps = channel_count(draw, room) if draw.chance() else draw.pick((8, 16))
+    attributes |= {"group": group if group > 1 else draw.option(1), "kernel_shape": draw.maybe(kernel)}
+    return group, maps, kernel
+
+
+def conv_structure(draw: Draw, most: int = 2048) -> tuple[Shape, Shape, dict[str, Any]]:
+    """The shapes of the input and the weights, and the attributes."""
+    shape = image_shape(draw, most)
+    attributes = window_attributes(draw, shape[2:], partial(conv_layout, shape[2:], draw.version))
+    group, maps, kernel = _grouped(draw, shape, attributes, most)
+    return shape, (group * maps, shape[1] // group, *kernel), attributes
+
+
+@instances("Conv")
+def conv(draw: Draw) -> NodeSpec:
+    shape, weights, attributes = conv_structure(draw)
+    return node(tensor(shape), tensor(weights), draw.maybe(tensor(weights[:1])), **attributes)
+
+
+@instances("ConvTranspose")
+def conv_transpose(draw: Draw) -> NodeSpec:
+    shape = image_shape(draw, most=512, ranks=(3, 3, 3, 4, 4, 4, 4, 4, 4, 4, 4, 5))
+    sizes = shape[2:]
+    lay_out = partial(transposed_layout, sizes, draw.version)
+    attributes = window_attributes(draw, sizes, lay_out)
+    if draw.chance(0.35):
+        attributes["output_padding"] = [draw.integer(0, s - 1) for s in attributes.get("strides", [1] * len(sizes))]
+    try:
+        if draw.chance(0.2):
+            attributes["output_shape"] = [slide.count - draw.pick((0, 0, 1, 2, -1)) for slide in lay_out(**attributes)]
+            if np.less(attributes["output_shape"], sizes).any():  # ONNX's shape inference gives up on these
+                raise Reject
+            if attributes.get("auto_pad") == "VALID":  # which says that there are no pads
+                del attributes["auto_pad"]
+        taps = math.prod(slide.count * slide.kernel for slide in lay_out(**attributes))
+    except Undefined:
+        raise Reject from None
+    if taps * shape[1] > 2**16 and not draw.follows_another:
+        raise Reject
+    group, maps, kernel = _grouped(draw, shape, attributes, 512)
+    return node(tensor(shape), tensor((shape[1], maps, *kernel)), draw.maybe(tensor((group * maps,))), **attributes)
+
+
+@instances("Col2Im")
+def col2im(draw: Draw) -> NodeSpec:
+    if draw.follows_another:  # blocks of one column each, along a single row
+        shape = draw.shape(3, 3, empty=False)
+        height = draw.divisor(shape[1])
+        return node(tensor(shape), fixed([height, shape[2]]), fixed([height, 1]))
+    batch, channels, *sizes = image_shape(draw, most=256, ranks=(4, 4, 4, 4, 5))
+    attributes = window_attributes(draw, tuple(sizes), partial(slides, sizes))
+    blocks = math.prod(slide.count for slide in slides(sizes, **attributes))
+    block = attributes.pop("kernel_shape")
+    if draw.dtype not in FLOATS and draw.dtype not in INTEGERS:  # they cannot be added, so blocks must tile
+        counts = [draw.size(most=4) for _ in block]
+        sizes, blocks, attributes = np.multiply(counts, block), math.prod(counts), {"strides": block}
+    return node(tensor((batch, min(channels, 8) * math.prod(block), blocks)), fixed(sizes), fixed(block), **attributes)
+
+
+@instances("DeformConv")
+def deform_conv(draw: Draw) -> NodeSpec:
+    shape = image_shape(draw, most=256, ranks=(4,) * 10 + (3, 5))
+    attributes = window_attributes(draw, shape[2:], partial(slides, shape[2:]))
+    counts = [slide.count for slide in slides(shape[2:], **attributes)]
+    group, maps, kernel = _grouped(draw, shape, attributes, 256)
+    offset_group = draw.maybe(draw.divisor(shape[1], most=4))
+    taps = (offset_group or 1) * math.prod(kernel)
+    if shape[0] * taps * math.prod(counts) * 3 ** len(counts) > 2**14 and not draw.follows_another:
+        raise Reject
+    return node(
+        tensor(shape),
+        tensor((group * maps, shape[1] // group, *kernel)),
+        tensor((shape[0], taps * len(counts), *counts), draw.pick((between(-1, 1), between(-4, 4), anything))),
+        draw.maybe(tensor((group * maps,))),
+        draw.maybe(tensor((shape[0], taps, *counts), draw.pick((between(0, 1), tame)))),
+        offset_group=offset_group,
+        **attributes,
+    )

@@ -1,0 +1,62 @@
+"""The sliding windows that convolutions and pools share."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ...reference.approx import Undefined
+from ..draw import Draw, Reject
+from ..values import Shape
+
+# Kernels that work on blocks of 4, 8 or 16 channels treat whole blocks, the rest and colour images apart.
+BLOCKED_CHANNELS = (8, 16, 16, 32, 3, 4, 12, 20, 24, 17, 40, 48, 64)
+
+
+def channel_count(draw: Draw, most: int) -> int:
+    count = draw.size(most=max(1, most))
+    return draw.pick([n for n in BLOCKED_CHANNELS if n <= max(2 * most, 16)]) if draw.chance(0.15) else count
+
+
+def image_shape(draw: Draw, most: int = 2048, ranks: Shape = (3, 3, 4, 4, 4, 4, 4, 5)) -> Shape:
+    """[batch, channels, *spatial], mostly with two spatial axes. Only the batch may be empty."""
+    rank = draw.pick(ranks)
+    if draw.follows_another:
+        return draw.shape(min(ranks), max(ranks), empty=False)
+    spatial = [draw.size(most=(64, 17, 5, 2)[rank - 3]) + draw.pick((0, 1, 2, 4)) for _ in range(rank - 2)]
+    batch = draw.pick((1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 0))
+    return batch, channel_count(draw, most // math.prod(spatial) // max(batch, 1)), *spatial
+
+
+def window_attributes(draw: Draw, sizes: Shape, lay_out: Callable[..., object]) -> dict[str, Any]:
+    """Attributes for which `lay_out(**attributes)` finds that the text defines the windows."""
+    for _ in range(8):
+        attributes = _attempt(draw, sizes)
+        with suppress(Undefined):
+            lay_out(**attributes)
+            return attributes
+    raise Reject
+
+
+def _attempt(draw: Draw, sizes: Shape) -> dict[str, Any]:
+    def per_axis(options: tuple[int, ...]) -> list[int]:
+        # Kernels have fast paths for the same value on every axis.
+        return [draw.pick(options) for _ in sizes] if draw.chance() else [draw.pick(options)] * len(sizes)
+
+    kernel = list(sizes) if draw.chance(0.06) and max(sizes) < 12 else per_axis((1, 2, 2, 3, 3, 3, 4, 5))
+    attributes: dict[str, Any] = {"kernel_shape": kernel}
+    if draw.chance(0.6):
+        attributes["strides"] = per_axis((1, 1, 2, 2, 3))
+    if draw.has("dilations") and draw.chance(0.35):
+        attributes["dilations"] = per_axis((1, 2, 2, 3))
+    if draw.has("ceil_mode") and draw.chance():
+        attributes["ceil_mode"] = draw.pick((0, 1, 1))
+    padding = draw.pick((None, "pads", "pads", "pads", "pads", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    if padding == "pads":
+        # Now and then as wide as the kernel: with dilation, or in a convolution, that is still defined.
+        widest = [k if draw.chance(0.06) else k - 1 for k in kernel]
+        before = [draw.integer(0, most) for most in widest]
+        attributes["pads"] = before + ([draw.integer(0, most) for most in widest] if draw.chance() else before)
+    elif padding and draw.has("auto_pad"):
+        attributes["auto_pad"] = padding
+    return attributes

@@ -1,0 +1,1 @@
+"""Cases as files: reading what users bring, and writing reproducers and corpora."""

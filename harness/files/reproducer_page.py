@@ -1,0 +1,59 @@
+"""A browser finding's reproducer: one page that needs only onnxruntime-web and the case's model."""
+
+import json
+from base64 import b64decode
+from typing import Any
+
+import numpy as np
+
+from ...reference.approx import Approx, Array, Invalid
+from ...reference.dtypes import STRING
+from ..backends.backend import CPU
+from ..judging.judge import tolerance
+from ..judging.runner import Runner
+from ..judging.trials import Result
+from ..workers.page import FLAGS, bundle_of, session_options, to_page, type_name
+from ..workers.protocol import SessionOptions
+
+
+def page_context(result: Result, runner: Runner, options: SessionOptions) -> dict[str, Any]:
+    """What templates/repro.html.jinja is rendered with."""
+    trial, backend = result.trial, runner.backend
+    strict = runner.job([trial], options).strict and backend.provider != CPU
+    runs = [
+        {
+            "inputs": {name: _input(np.asarray(data)) for name, data in dataset.inputs.items()},
+            "expected": [*map(_expectation, expected)] if isinstance(expected, list) else None,
+        }
+        for dataset, expected in zip(trial.case.datasets, trial.expected, strict=True)
+        if all(isinstance(data, np.ndarray) and type_name(data.dtype) for data in dataset.inputs.values())
+    ]
+    return {
+        "version": runner.info.runtime_version,
+        "bundle": bundle_of(backend).name,
+        "flags": FLAGS,
+        "options": session_options(backend, options, strict),
+        "runs": runs,
+        "may_refuse": not trial.defined,
+        "must_refuse": isinstance(result.expected, Invalid),
+    }
+
+
+def _numbers(array: Array) -> list[str]:
+    """As text, since JSON has no NaN, infinity or 64-bit integer."""
+    if array.dtype.kind == "f":
+        return [str(n) if np.isfinite(n) else json.dumps(float(n)) for n in array.ravel()]
+    return [str(item if array.dtype == STRING else int(item)) for item in array.ravel().tolist()]
+
+
+def _input(array: Array) -> dict[str, Any]:
+    if type_name(array.dtype).endswith("int4"):  # two to a byte
+        return {"type": type_name(array.dtype), "dims": array.shape, "values": [*b64decode(to_page(array)[2])]}
+    return {"type": type_name(array.dtype), "dims": array.shape, "values": _numbers(array)}
+
+
+def _expectation(value: Any) -> dict[str, Any] | None:
+    if not isinstance(value, Approx):
+        return None
+    allowed = None if value.error is None else _numbers(np.broadcast_to(tolerance(value), value.shape))
+    return {"type": type_name(value.dtype), "dims": value.shape, "values": _numbers(value.value), "allowed": allowed}

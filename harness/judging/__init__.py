@@ -1,0 +1,1 @@
+"""From a case and a started backend to a verdict."""

@@ -1,0 +1,163 @@
+"""From a cause to a finding: its smallest case, confirmed on a fresh worker and written to a folder."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...cases.case import Case
+from ...cases.merging import side_by_side
+from ...reports.files import short_hash, slug
+from ...reports.records import GRAPHS, Finding, Rule, Unit
+from ...reports.verdicts import DEATHS, Verdict
+from ..files.reproducer import describe, write_finding
+from ..judging.optimizers import blame
+from ..judging.packing import PACK_SIZE, Packer
+from ..judging.runner import Runner
+from ..judging.trials import Result, Trial
+from ..workers.protocol import SessionOptions
+from .causes import Cause
+from .evidence import Evidence
+from .probing import refine
+from .shrinking import Fails, shrink, size
+
+SHRINK_SECONDS, SHRINK_SECONDS_KNOWN, COMPANY_SECONDS = 8.0, 0.1, 20.0
+UNEXPLAINED, IN_COMPANY = "unexplained", "beside_another"
+
+
+@dataclass
+class Investigator:
+    unit: Unit
+    packer: Packer
+    evidence: Evidence
+    prepare: Callable[[Case], Trial | None]
+    run: Path
+    annotate: Callable[[Finding, Cause, Result], Finding] = lambda finding, cause, result: finding
+
+    @property
+    def runner(self) -> Runner:
+        return self.packer.runner
+
+    @property
+    def options(self) -> SessionOptions:
+        return self.packer.options
+
+    def explain(self, seed: int, searched: float) -> tuple[list[Rule], list[Finding]]:
+        """`searched` is how many seconds the search took."""
+        causes = refine(self.evidence, self.packer, self.prepare, f"{seed}/{self.unit.op}", searched, self._is_old)
+        failures = [cause for cause in causes if cause.outcome.verdict.failed]
+        each = max(1, min(SHRINK_SECONDS, 2 * SHRINK_SECONDS / (1 + sum(not self._is_old(c) for c in failures))))
+        findings = [self.finding(cause, each) for cause in failures]
+        for verdict, trials in list(self.packer.entanglements.items()):
+            findings += filter(None, [self.entangled(trials, verdict)])
+        return [cause.as_rule() for cause in causes], findings
+
+    def _is_old(self, cause: Cause) -> bool:
+        """Whether it is a known issue, or a fault of graphs that the search of another operator has met."""
+        return cause.outcome.issue is not None or (self.unit.suite == GRAPHS and cause.outcome in self.runner.met)
+
+    def finding(self, cause: Cause, seconds: float) -> Finding:
+        # The gravest verdict makes the plainest reproducer, and a generated case can be shrunk.
+        first = min(cause.results, key=lambda r: (r.verdict is Verdict.IMPRECISE, not r.case.recipe, size(r)))
+        rule, fails = str(cause.condition or UNEXPLAINED), self._failing_like(first, cause)
+        if self._is_old(cause):
+            quick = first.verdict not in DEATHS
+            return self._record(cause, rule, shrink(first, fails, SHRINK_SECONDS_KNOWN) if quick else first)
+        if self.unit.suite == GRAPHS:
+            self.runner.met.add(cause.outcome)
+        smallest = shrink(first, fails, seconds)
+        for result in dict.fromkeys([smallest, first]):
+            self.runner.close()
+            if confirmed := fails(result.case):
+                return self._record(cause, rule, confirmed)
+        earlier = dict.fromkeys(r.trial for results in self.evidence.samples.values() for r in results)
+        others = [trial for trial in earlier if trial is not first.trial]
+        if together := self._smallest_group(first.trial, others, first.verdict):
+            return self._record(cause, IN_COMPANY, together)
+        return self._record(cause, rule, first, flaky=True)
+
+    def entangled(self, trials: Sequence[Trial], verdict: Verdict) -> Finding | None:
+        """The first of the trials was wrong among the others, or any of them died. None if that does not repeat."""
+        victim, others = (None, trials) if verdict in DEATHS else (trials[0], trials[1:])
+        found = self._smallest_group(victim, others, verdict)
+        return found and self._record(Cause(self.evidence.outcome(found), None, [found], 0), IN_COMPANY, found)
+
+    def _failing_like(self, original: Result, cause: Cause) -> Fails:
+        def fails(case: Case) -> Result | None:
+            trial = self.prepare(case)
+            # Simplifying must not turn a sound case into one that a provider may refuse.
+            if trial is None or (original.trial.defined and not trial.defined):
+                return None
+            for result in (each.reduced or each for each in self.packer.alone(trial)):
+                if (
+                    result.verdict is original.verdict
+                    and type(result.expected) is type(original.expected)
+                    and self.evidence.outcome(result) == self.evidence.outcome(original)
+                    and (cause.condition is None or cause.condition.holds(result.features))
+                ):
+                    return result
+            return None
+
+        return fails
+
+    def _smallest_group(self, victim: Trial | None, others: Sequence[Trial], verdict: Verdict) -> Result | None:
+        """The fewest trials that, in one model on a fresh worker, get the verdict that none gets alone."""
+        deadline, kept = time.monotonic() + COMPANY_SECONDS, [victim] if victim else []
+
+        def together(group: Sequence[Trial]) -> Result | None:
+            for ordered in ([*group, *kept], [*kept, *group])[: 1 + len(kept)]:
+                self.runner.close()
+                trial = self.prepare(side_by_side([member.case for member in ordered]))
+                results = self.runner.alone(trial, self.options) if trial else []
+                if found := next((result for result in results if result.verdict is verdict), None):
+                    return found
+            return None
+
+        failing = {r.trial for o, rs in self.evidence.samples.items() if o.verdict is not Verdict.PASS for r in rs}
+        company = self.packer.company(victim or others[0])
+        fitting = [t for t in others if self.packer.company(t) == company and t.defined and t not in failing]
+        best, group = None, []
+        for count in sorted({min(count, len(fitting)) for count in (6, PACK_SIZE, 200)} - {0}):
+            if best := together(group := fitting[:count]):
+                break
+        chunk = len(group) // 2
+        while best and chunk and time.monotonic() < deadline:
+            for start in range(0, len(group), chunk):
+                rest = group[:start] + group[start + chunk :]
+                if len(rest) + len(kept) > 1 and time.monotonic() < deadline and (found := together(rest)):
+                    best, group, chunk = found, rest, min(chunk * 2, len(rest))
+                    break
+            chunk //= 2
+        return best
+
+    def _record(self, cause: Cause, rule: str, result: Result, flaky: bool = False) -> Finding:
+        issue, unit = cause.outcome.issue, self.unit
+        tag = short_hash(f"{unit.suite} {rule} {cause.outcome.symptom} {issue and issue.message}")
+        name = slug(f"{unit.backend}-{'-'.join(result.case.ops[:4])}-{result.verdict}-{tag}")
+        while (self.run / "findings" / name).exists():
+            name += "x"
+        finding = Finding(
+            id=name,
+            backend=unit.backend,
+            ops=result.case.ops,
+            verdict=result.verdict,
+            rule=rule,
+            known=issue is not None,
+            case=f"findings/{name}",
+            case_id=result.id,
+            message=result.message,
+            description=describe(result),
+            verdicts=sorted({r.verdict for r in cause.results} | {result.verdict}),
+            hits=len(cause.results),
+            sampled=len(cause.results) + cause.exceptions,
+            pinned=sorted({r.case.name for r in cause.results if r.case.name}),
+            flaky=flaky,
+            issue=issue.place if issue else "",
+            reason=issue.reason if issue else "",
+            link=issue.link if issue else "",
+        )
+        if self.options.level != "none" and rule != IN_COMPANY and not (issue or flaky):
+            finding.level, finding.optimizers = blame(self.runner, result.trial, result.verdict, self.options)
+        finding = self.annotate(finding, cause, result)
+        write_finding(self.run / finding.case, finding, result, self.runner, self.options)
+        return finding

@@ -1,0 +1,32 @@
+"""What each suite searches with."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ...cases.case import Case
+from ...cases.generation import cells, generate
+from ...cases.graphs.generation import generate_graphs, graph_ops
+from ...cases.pinned import PINNED
+from ...cases.sketch import DATASETS
+from ...cases.strategy import STRATEGIES
+from ...reports.records import GRAPHS
+from ..workers.protocol import UNOPTIMIZED, SessionOptions
+
+
+class Suite(NamedTuple):
+    ops: Callable[[], list[str]]
+    generate: Callable[[str, int], Iterator[Case]]
+    default_cases: Callable[[str], int]
+    pinned: list[Case]
+    options: SessionOptions
+
+
+def _enough_for_every_cell(op: str) -> int:
+    return max(400, 2 * DATASETS * len(cells(op)))
+
+
+SUITES = {
+    # With optimizations off, the kernel itself is judged. Graphs run as users run them.
+    "ops": Suite(lambda: sorted(STRATEGIES), generate, _enough_for_every_cell, PINNED, UNOPTIMIZED),
+    GRAPHS: Suite(graph_ops, generate_graphs, lambda op: 200, [], SessionOptions()),
+}
