@@ -1,7 +1,9 @@
 """The named features of a case, over which rules and known issues are written. docs/conditions.md lists them."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,11 @@ from ..reference.dtypes import FLOATS, INT64, INTEGERS, NAMES, STRING
 from ..reference.evaluation import Value
 from ..reference.graph import Graph, Node
 from ..reference.latitude import precision
-from ..reference.schemas import Schema, schema
+from ..reference.schemas import Schema, schema, versions
 from .case import Case, arrays_in
 from .generation import build
+from .pinned import PINNED
+from .strategy import STRATEGIES
 
 Features = dict[str, Any]
 _LATER = {"size", "values", "batch", "inputs", "nodes", "zero"}  # features that an operator may have a name of
@@ -24,7 +28,8 @@ def features(case: Case, index: int, expected: list[Value] | None) -> Features:
     """Of one data set, the plainest features first. `expected` is None where the result is undefined."""
     graph, node = case.graph, case.graph.nodes[0]
     data = case.datasets[index].inputs | graph.constants
-    arrays = [array for name in sorted(data, key=_natural) for array in arrays_in(data[name])]
+    own = [name for name in node.inputs if name in data] if len(graph.nodes) == 1 else []
+    arrays = [array for name in dict.fromkeys([*own, *sorted(data, key=_natural)]) for array in arrays_in(data[name])]
     results = [tensor for value in expected or [] for tensor in arrays_in(value)]
     shape = arrays[0].shape if arrays else results[0].shape if results else ()
     version, dtype = case.cell
@@ -61,6 +66,22 @@ def features(case: Case, index: int, expected: list[Value] | None) -> Features:
         "nodes": len(graph.nodes),
         "beside_another": any(name.startswith("case1_") for name in graph.outputs),
     }
+
+
+def unknown_features(names: Iterable[str], ops: Iterable[str]) -> list[str]:
+    """The names that no case of these operators can have. A misspelt one would make `!=` and `not` always hold."""
+    known = set().union(*map(_names_of, ops))
+    return sorted(name for name in names if name.partition(".")[0] not in known)
+
+
+@cache
+def _names_of(op: str) -> set[str]:
+    if op == "*":
+        return set().union(*map(_names_of, STRATEGIES))
+    names = {"has", "attribute", *features(PINNED[-1], 0, None), *STRATEGIES}
+    for definition in versions(op, STRATEGIES[op][0] if op in STRATEGIES else ""):
+        names |= {*definition.attributes, *(parameter.name.replace(" ", "_") for parameter in definition.inputs)}
+    return names
 
 
 def _natural(name: str) -> tuple[int, str]:
@@ -106,9 +127,9 @@ def _of_node(case: Case, node: Node, definition: Schema, data: dict[str, Any], r
             continue
         if parameter.type in ("tensor(int64)", "Tind"):
             found |= _of_list(label, array.ravel().tolist())
-        if array.dtype == STRING:
-            found[f"{label}.printable"] = "".join(array.flat).isprintable()
-        if position and array.size == 1 and array.dtype in FLOATS:  # a threshold that the data meets exactly
+        if array.dtype == STRING and not "".join(array.flat).isprintable():
+            found[f"{label}.printable"] = False
+        if label.endswith("threshold") and array.size == 1:  # whether the data meets it exactly
             bulk = (data[other] for other in node.inputs[:position][:2] if isinstance(data.get(other), np.ndarray))
             found[f"{label}.met"] = any(x.dtype == array.dtype and array.item() in x for x in bulk)
         if position:

@@ -98,3 +98,12 @@ def test_each_committed_issue_is_bound_to_releases_and_says_why():
     assert [
         entry.place for entry in committed if (not entry.versions and entry.backend != ("*",)) or len(entry.reason) < 20
     ] == []
+
+
+def test_a_misspelt_feature_is_refused(tmp_path):
+    (tmp_path / "known.toml").write_text(ENTRY.replace("dtype ==", "dtpye !="))
+    done = epconform("run", "--backend", "cpu", "--op", "Add", "--known", "known.toml", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (
+        2,
+        "epconform: known.toml:2: no case of Transpose has the feature 'dtpye'\n",
+    )

@@ -139,3 +139,44 @@ def test_a_case_that_fails_only_beside_or_after_another_is_a_finding(tmp_path, l
         findings = search.conclude().findings
     assert {finding.rule for finding in findings} == {"beside_another"}
     assert all(finding.description.count("Transpose(") == 2 for finding in findings)
+
+
+def test_an_error_that_poisons_the_device_is_charged_to_its_case_alone():
+    sticky = """
+        def run(session, feed, run):
+            if session.model.graph.node[0].op_type == "Sub" or hasattr(sys, "lost"):
+                sys.lost = True
+                raise RuntimeError("illegal memory access")
+            return run(feed)
+    """
+    with closing(runner_for("cpu", env=planted_env(sticky))) as runner:
+        results = [runner.judge(single_node(op, 14, X, X), UNOPTIMIZED)[0] for op in ("Add", "Sub", "Mul")]
+    assert [result.verdict for result in results] == [Verdict.PASS, Verdict.ERROR, Verdict.PASS]
+
+
+def test_a_wrong_answer_in_a_pack_that_never_repeats_is_a_flaky_finding(tmp_path):
+    once = f"""
+        def run(session, feed, run):
+            results = run(feed)
+            if len(results) > 2 and results[0].size and not os.path.exists({str(tmp_path / "done")!r}):
+                open({str(tmp_path / "done")!r}, "w").close()
+                results[0] = np.full_like(results[0], 77)
+            return results
+    """
+    with closing(runner_for("cpu", env=planted_env(once))) as runner:
+        search = Search(Unit("cpu", "Transpose"), runner, RunFolder(tmp_path), 0, known=[])
+        search.prepare = lambda case: prepare(case) if case.cell[1] == "float32" else None
+        search.explore(Budget(1200), pinned=False)
+        assert [(f.verdict, f.flaky) for f in search.conclude().findings] == [(Verdict.WRONG, True)]
+
+
+def test_a_node_that_an_optimizer_leaves_without_a_kernel_is_an_error():
+    no_kernel = """
+        def load(model, create):
+            session = create(model)
+            if model.graph.node[0].op_type == "Sub" and int(session.get_session_options().graph_optimization_level):
+                raise RuntimeError("Failed to find kernel for com.microsoft.Fused")
+            return session
+    """
+    with closing(runner_for("cpu", env=planted_env(no_kernel))) as runner:
+        assert runner.judge(single_node("Sub", 14, X, X), SessionOptions())[0].verdict is Verdict.ERROR

@@ -14,6 +14,7 @@ from ...reference.dtypes import CODES, NAMES, STRING
 from ...reference.evaluation import as_data
 from ...reference.graph import Graph
 from ...reports.records import Finding
+from ...reports.verdicts import Verdict
 from ...reports.wording import backend_line, headline
 from ..backends.backend import CPU
 from ..judging.judge import tolerance
@@ -106,12 +107,14 @@ def write_script(folder: Path, result: Result, runner: Runner, options: SessionO
         (folder / "repro.html").write_text(page, "utf-8")
         return folder / "repro.html"
     literals, trial, backend = _Literals(folder), result.trial, runner.backend
+    defined = isinstance(result.expected, list)
     runs = [
         (
             {name: literals.input(data) for name, data in dataset.inputs.items()},
             literals.expectation(expected),
         )
         for dataset, expected in zip(trial.case.datasets, trial.expected, strict=True)
+        if isinstance(expected, list) or not defined
     ]
     job = runner.job([trial], options)
     script = _TEMPLATES.get_template("repro.py.jinja").render(
@@ -122,7 +125,9 @@ def write_script(folder: Path, result: Result, runner: Runner, options: SessionO
         strict=job.strict and backend.provider != CPU,
         raw_inputs=literals.has_raw,
         raw_outputs=job.raw_outputs,
-        may_refuse=not trial.defined,
+        may_refuse=not defined,
+        only_by_eye=result.judgement.symptom == "distribution"
+        or (result.verdict is Verdict.ERROR and result.actual is not None),
         must_refuse=isinstance(result.expected, Invalid),
         # A user's own variables may be secrets, and a finding's folder gets shared.
         env={k: v for k, v in backend.env.items() if k.startswith(("VK_", "ORT_WEBGPU_"))},

@@ -25,7 +25,7 @@ _NOISE = [
     r"\[[EWF]:onnxruntime:[^\]]*\] ",
     r"\[ONNXRuntimeError\] : \d+ : ",
     r"Non-zero status code returned while running \S+ node\. Name:'[^']*' Status Message: ",
-    r"(?:[A-Z]:)?(?:[/\\][\w.+-]+)+[/\\](?=[\w.+-]+:\d+)",  # the build machine's folders
+    r"(?<![\w.])(?:[A-Z]:)?(?:[/\\][\w.+-]+)+[/\\](?=[\w.+-]+:\d+)",  # the build machine's folders
     # C++ signatures, after a line number
     r"(?<=\d) (?:[\w:<>&*]+ ){0,3}?[\w:<>]*::[\w:<>~]+\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?",
 ]
@@ -50,6 +50,10 @@ def logged_errors(log: str) -> str:
 
 def is_decline(error: str) -> bool:
     return is_fallback(error) or bool(_DECLINED.search(error))
+
+
+def is_missing_kernel(error: str) -> bool:
+    return bool(re.search("Failed to find kernel|Kernel not found|Could not find an implementation", error))
 
 
 def is_fallback(error: str) -> bool:

@@ -29,6 +29,7 @@ class Packer:
     def __init__(self, runner: Runner, options: SessionOptions) -> None:
         self.runner, self.options = runner, options
         self.entanglements: dict[Verdict, Sequence[Trial]] = {}  # wrong together, though each is right alone
+        self.unrepeated: Result | None = None  # wrong in a pack, and then right alone
         self._trusted: set[Hashable] = set()
 
     def judge(self, trials: Sequence[Trial]) -> list[Result]:
@@ -109,6 +110,7 @@ class Packer:
             failure = next((result for result in results if result.verdict.failed), None)
             settled[trial] = self.alone(trial) if failure or not results else results
             if failure and settled[trial][failure.index].verdict is Verdict.PASS:
+                self.unrepeated = failure
                 self.entanglements[failure.verdict] = [trial, *pack[:at], *pack[at + 1 :]]
 
     def _is_placed(self, trial: Trial, nodes: list[Placed]) -> bool:

@@ -1,5 +1,6 @@
 """Runs a trial alone on a backend, and turns whatever happens into a verdict."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,10 +16,19 @@ from ...reports.verdicts import DEATHS, Verdict
 from ..backends.backend import CPU, Backend
 from ..backends.latitudes import latitude_of
 from ..workers.child import CANNOT_PASS
-from ..workers.protocol import Job, Placed, Reply, SessionOptions, Step, Worker
+from ..workers.protocol import UNOPTIMIZED, Job, Placed, Reply, SessionOptions, Step, Worker
 from .jobs import job_for
 from .judge import compare
-from .messages import decline_reason, gist, is_decline, is_from_graph_checks, last_words, logged_errors, tidy
+from .messages import (
+    decline_reason,
+    gist,
+    is_decline,
+    is_from_graph_checks,
+    is_missing_kernel,
+    last_words,
+    logged_errors,
+    tidy,
+)
 from .trials import Judgement, Result, Trial, prepare
 
 THROUGH_CASTS = "float16 computed in float32, through inserted Casts"
@@ -33,6 +43,7 @@ class Runner:
 
     def __init__(self, backend: Backend, worker: Worker) -> None:
         self.backend, self.worker, self.latitude = backend, worker, latitude_of(backend)
+        self._sound: Job | None = None  # one that has run without an error
         self.met: set[object] = set()  # the faults of graphs that have been investigated on it
         self.confirmed_deaths: Counter[object] = Counter()
 
@@ -67,18 +78,28 @@ class Runner:
             notes += self.notes(trial, placed, reply.executed)
             for step in reply.runs or [reply.load] * len(job.feeds):
                 index = len(results)
-                judgement = self._judgement(trial, index, reply.load, step, [] if anywhere else placed)
+                judgement = self._judgement(trial, index, reply.load, step, None if anywhere else placed)
                 log = "\n".join(filter(None, dict.fromkeys([reply.load.log, step.log])))
                 results.append(Result(trial, index, judgement, step.outputs, notes, log))
             job.feeds = job.feeds[len(reply.runs) or len(job.feeds) :]
+        first = results[0].judgement
+        if options.level != "none" and self._lost_its_kernel(trial, first):
+            for result in results:
+                result.judgement = Judgement(Verdict.ERROR, first.message, gist(first.message))
         return results
+
+    def _lost_its_kernel(self, trial: Trial, refusal: Judgement) -> bool:
+        """Whether an optimizer made a node that nothing can run, of a model that passes as it was written."""
+        if refusal.verdict is not Verdict.UNSUPPORTED or not is_missing_kernel(refusal.message):
+            return False
+        return self.alone(trial, UNOPTIMIZED)[0].verdict is Verdict.PASS
 
     def _run_confirming_deaths(self, job: Job, trial: Trial) -> tuple[Reply, tuple[str, ...]]:
         """An earlier case, or another program, may be what killed the worker: a fresh one must die too."""
         reply = self.worker.run(job)
         last = (reply.runs or [reply.load])[-1]
         if not last.death:
-            return reply, ()
+            return self._confirming_errors(job, reply), ()
         kind = (*trial.case.ops, trial.empty, bool(reply.runs), last.error)
         from_outside = "SIGKILL" in last.error or "SIGTERM" in last.error
         if self.confirmed_deaths[kind] > (2 if last.death is Verdict.TIMEOUT else 0) and not from_outside:
@@ -89,7 +110,20 @@ class Runner:
         self.confirmed_deaths[kind] += 1
         return again, ()
 
-    def _judgement(self, trial: Trial, index: int, load: Step, step: Step, placed: list[Placed]) -> Judgement:
+    def _confirming_errors(self, job: Job, reply: Reply) -> Reply:
+        """An error can poison the device for every later case. So a sound job is tried, to tell whether it has."""
+        error = next((step.error for step in (reply.load, *reply.runs) if step.error), "")
+        if not error:
+            self._sound = self._sound or dataclasses.replace(job, feeds=job.feeds[:1])
+        elif self._sound and not is_decline(error) and not self.backend.web_provider:  # a page checks itself
+            check = self.worker.run(self._sound)
+            if any(step.error for step in (check.load, *check.runs)):
+                self.worker.close()
+                reply = self.worker.run(job)  # it may have been the victim, not the culprit
+                self.worker.close()
+        return reply
+
+    def _judgement(self, trial: Trial, index: int, load: Step, step: Step, placed: list[Placed] | None) -> Judgement:
         expected = trial.expected[index]
         if step.error:
             failure = self.refusal(step) if step is load else _failure(step)
@@ -108,13 +142,18 @@ class Runner:
         assert step.outputs is not None
         with np.errstate(all="ignore"):
             judgement = compare(expected, step.outputs)
-        if not placed and not judgement.verdict.failed:
+        if placed is not None and not placed and (not judgement.verdict.failed or self.backend.provider != CPU):
             return Judgement(Verdict.INCONCLUSIVE, "folded away: no node ran on the provider")
-        focus = trial.case.recipe and trial.case.recipe.schema.op
-        if not judgement.verdict.failed and focus in self._fallen_back(placed):
+        if placed and not judgement.verdict.failed and self._focus_fell_back(trial.case, placed):
             # The graph counts in that operator's cell, which must not pass on the strength of the other nodes.
             return Judgement(Verdict.UNSUPPORTED, "declined; the rest of the graph was right")
         return judgement
+
+    def _focus_fell_back(self, case: Case, placed: Sequence[Placed]) -> bool:
+        """Whether the operator that a graph was generated for ran on the CPU, as itself or fused into another."""
+        focus, fallen = case.recipe and case.recipe.schema.op, set(self._fallen_back(placed))
+        fused = bool(fallen - set(case.ops)) and all(node.op != focus for node in placed)
+        return focus in case.ops and (focus in fallen or fused)
 
     def _fallen_back(self, placed: Sequence[Placed]) -> list[str]:
         return sorted({node.op for node in placed if node.provider != self.backend.provider})

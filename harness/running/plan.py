@@ -11,6 +11,8 @@ from msgspec import Struct
 from onnx import defs
 
 from ...cases import STRATEGIES
+from ...cases.features import unknown_features
+from ...reports.conditions import parse
 from ...reports.errors import BadInput, Unavailable, find_name
 from ...reports.known import KnownIssue, load_known
 from ...reports.records import BackendInfo, Manifest, Unit
@@ -105,11 +107,12 @@ def _known_issues(path: Path | None) -> list[KnownIssue]:
     known = load_known(path) if path else []
     names = {"*", *STRATEGIES, *(schema.name for schema in defs.get_all_schemas())} if known else set()
     for issue in known:
-        for op in set(issue.op) - names:
-            try:
-                find_name("operator", op, names)
-            except BadInput as error:
-                raise BadInput(f"{issue.place}: {error}") from None
+        try:
+            ops = [op if op in names else find_name("operator", op, names) for op in issue.op]
+            if unknown := unknown_features(parse(issue.when).features(), ops):
+                raise BadInput(f"no case of {', '.join(ops)} has the feature {unknown[0]!r}")
+        except BadInput as error:
+            raise BadInput(f"{issue.place}: {error}") from None
     return known
 
 

@@ -77,9 +77,11 @@ class Investigator:
         return self._record(cause, rule, first, flaky=True)
 
     def entangled(self, trials: Sequence[Trial], verdict: Verdict) -> Finding | None:
-        """The first of the trials was wrong among the others, or any of them died. None if that does not repeat."""
+        """The first of the trials was wrong among the others, or any of them died. A death must repeat."""
         victim, others = (None, trials) if verdict in DEATHS else (trials[0], trials[1:])
         found = self._smallest_group(victim, others, verdict)
+        if not found and (seen := self.packer.unrepeated) and seen.trial is victim:
+            return self._record(Cause(self.evidence.outcome(seen), None, [seen], 0), UNEXPLAINED, seen, flaky=True)
         return found and self._record(Cause(self.evidence.outcome(found), None, [found], 0), IN_COMPANY, found)
 
     def _failing_like(self, original: Result, cause: Cause) -> Fails:

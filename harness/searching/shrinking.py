@@ -107,8 +107,10 @@ class _Shrinker:
 
     def _simplify(self, name: str) -> None:
         """Sets ever smaller runs of elements to 1 or 0, and rounds what must stay."""
-        runs = [(0, _tensor(self.best, name).size)]
+        runs = [(0, _tensor(self.best, name).size)] if name in _bulk_inputs(self.best) else []
         for start, end in runs:
+            if name not in _bulk_inputs(self.best):  # simpler values let a graph lose the node that read it
+                return
             array = _tensor(self.best, name)
             for simpler in _simpler(array.ravel()[start:end]):
                 changed = array.copy()
