@@ -151,7 +151,7 @@ def _of_body(name: str, body: Graph) -> Features:
 
 
 def _of_window(node: Node, data: dict[str, Any]) -> Features:
-    weights = (data[name].shape[2:] for name in node.inputs[1:] if np.ndim(data.get(name)) > 2)
+    weights = (data[name].shape[2:] for name in node.inputs[1:] if np.ndim(data.get(name, 0)) > 2)
     kernel = np.array(node.attributes.get("kernel_shape") or next(weights, ()))
     if not kernel.size:
         return {}

@@ -79,7 +79,7 @@ def schema(op: str, opset: int, domain: str = "") -> Schema:
         source.since_version,
         inputs,
         outputs,
-        {name: a.type.value for name, a in attributes},
+        {name: int(a.type) for name, a in attributes},  # pyright: ignore[reportArgumentType]
         {name: attribute_value(a.default_value) for name, a in attributes if a.default_value.type},
         {name: _element_types(strings) for name, strings in allowed.items()},
     )

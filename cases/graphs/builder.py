@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -191,7 +191,7 @@ def _first(wires: list[Wire]) -> Wire:
     return wires[0]
 
 
-def _is_plain(item: object) -> bool:
+def _is_plain(item: object) -> TypeGuard[Input]:
     return isinstance(item, Input) and item.constant is None and item.content is None
 
 
@@ -208,8 +208,8 @@ def _is_telling(value: Value) -> bool:
     if not 0 < value.size <= MOST_ELEMENTS or value.error is None:
         return value.size <= MOST_ELEMENTS
     if value.dtype not in FLOATS:
-        return np.count_nonzero(value.error) * 2 <= value.size
+        return int(np.count_nonzero(value.error)) * 2 <= value.size
     share = max(1e-3, 16 * precision(value.dtype).ulp)
     scale = np.abs(value.value)
     tight = np.isfinite(scale) & (value.error <= share * (scale + 0.1))
-    return np.count_nonzero(tight) * 2 > value.size
+    return int(np.count_nonzero(tight)) * 2 > value.size

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import TypeGuard
 
 from ..draw import Reject
 from ..strategy import STRATEGIES, Input
@@ -76,7 +77,7 @@ def between_transposes(g: Builder) -> None:
     x = transposed(shape)
     draw, spec = g.instance(g.focus if g.focus != "Transpose" else g.one_of(REMAPPED + LAYOUT_SENSITIVE), x)
     inputs = [
-        transposed(item.shapes[0]).name if _is_like(item, x, draw.dtype) and g.draw.chance() else item
+        transposed(item.shapes[0]).name if _is_like(item, x) and draw.dtype == x.dtype and g.draw.chance() else item
         for item in spec.inputs
     ]
     for y in g.add(draw, spec._replace(inputs=tuple(inputs)))[:3]:
@@ -84,9 +85,11 @@ def between_transposes(g: Builder) -> None:
         g.op("Transpose", y, perm=(undone if g.draw.chance(0.8) else g.draw.permutation(y.rank)) or None)
 
 
-def _is_like(item: object, x: Wire, dtype: object) -> bool:
-    plain = isinstance(item, Input) and item.content is None and not item.containers and item.dtype is None
-    return plain and item.values is anything and len(item.shapes[0]) == x.rank and dtype == x.dtype
+def _is_like(item: object, x: Wire) -> TypeGuard[Input]:
+    """Whether it is free data of the same rank."""
+    if not isinstance(item, Input) or item.content is not None or item.containers or item.dtype is not None:
+        return False
+    return item.values is anything and len(item.shapes[0]) == x.rank
 
 
 @cache

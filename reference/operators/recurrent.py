@@ -69,6 +69,7 @@ class _Cell:
         return x[..., first * size : (first + count) * size]
 
     def activate(self, which: int, x: Approx) -> Approx:
+        x = x.finite_only()  # whether infinities make NaN here depends on how the sums are arranged
         return self.functions[which](x if self.clip is None else minimum(maximum(x, -self.clip), self.clip))
 
     def rnn(self, share: Approx, h: Approx) -> State:
