@@ -16,6 +16,7 @@ from .conditions import Feature, Features, Join, Term
 MAX_TERMS, BEAM, MAX_RULES = 4, 10, 12
 TERM_PRICE = 3.5
 FEW_VALUES = 17
+CLEAN = 0.9  # the share of positives in a rule that leaves little to chance
 
 
 class _Part(NamedTuple):
@@ -43,8 +44,8 @@ def separate(positives: Sequence[Features], negatives: Sequence[Features], exact
     rules: list[_Rule] = []
     left = table.positive
     while left and len(rules) < MAX_RULES and (rule := table.best_rule(left)):
-        rules.append(rule)
-        left &= ~rule.mask
+        rules.append(rule if exact else table.with_its_kin(rule, left))
+        left &= ~rules[-1].mask
     return [table.condition(rule) for rule in table.merged(rules, left)]
 
 
@@ -167,6 +168,18 @@ class _Table:
                     best, best_worth = _Rule((*rule.parts, part), exact), worth
         return best if best is rule else self.whole_rule(best.mask & wanted)
 
+    def _purity(self, mask: int) -> float:
+        return (mask & self.positive).bit_count() / mask.bit_count()
+
+    def with_its_kin(self, rule: _Rule, left: int) -> _Rule:
+        """Widens the rule to the other positives of its dtypes, unless those have a clean rule of their own."""
+        kin = sum(rows for rows in self.columns["dtype"].values() if rows & rule.mask & left) & left & ~rule.mask
+        own = self.best_rule(kin) if kin else None
+        if not kin or (own and self._purity(own.mask) >= CLEAN and (own.mask & kin).bit_count() * 2 > kin.bit_count()):
+            return rule
+        wider = self.whole_rule(kin | (rule.mask & left))
+        return wider if wider.parts and self._purity(wider.mask) >= 0.75 * self._purity(rule.mask) else rule
+
     def merged(self, rules: list[_Rule], left: int) -> list[_Rule]:
         """Joins rules where one condition covers both and lets in few further negatives.
 
@@ -177,7 +190,9 @@ class _Table:
             both = first.mask | second.mask
             joint = self.whole_rule(both & self.positive)
             added = (joint.mask & self.negative & ~both).bit_count()
-            loosely = added <= (both & self.negative).bit_count() or self._is_fringe(first, second, joint)
+            as_telling = self._purity(joint.mask) >= CLEAN * self._purity(first.mask)
+            alike = as_telling and added <= (both & self.negative).bit_count()
+            loosely = alike or self._is_fringe(first, second, joint)
             if not added or (loosely and not self.exact):
                 others = [rule for rule in rules if rule is not first and rule is not second]
                 return self.merged([joint, *others], left & ~joint.mask)
