@@ -78,7 +78,7 @@ def _back_from_half(value: Value) -> Value:
     """Even what float16 holds exactly comes back from the conversion a float32 ULP or two away."""
     if not isinstance(value, Approx) or value.dtype != FLOAT32 or value.check:
         return value
-    return value.widen(2.0**-22 * np.maximum(np.nan_to_num(np.abs(value.value), posinf=0), 2.0**-14))
+    return value.widen(np.where(np.isfinite(value.value), 2.0**-22 * np.maximum(np.abs(value.value), 2.0**-14), 0))
 
 
 def as_value(data: Data) -> Value:

@@ -17,7 +17,7 @@ from .causes import Cause
 from .pictures import graph_of, picture_of
 
 TRIES = 3  # before a reproducer counts as passing
-CASES_ON_RELEASE, SECONDS_ON_RELEASE = 12, 5.0
+CASES_ON_RELEASE, SECONDS_ON_RELEASE = 64, 5.0
 
 
 class Lineage:
@@ -80,7 +80,7 @@ class Lineage:
         for name in names:
             smallest, *others = self._causes[name]
             # The smallest case may use an operator version or dtype that the release lacks.
-            candidates = [smallest, *{result.case.cell: result for result in others}.values()]
+            candidates = [smallest, *{result.case.cell: result for result in others}.values(), *others]
             verdict, deadline = Verdict.UNSUPPORTED, time.monotonic() + SECONDS_ON_RELEASE
             for result in candidates[:CASES_ON_RELEASE]:
                 now = runner.alone(result.trial, options)[result.index].verdict

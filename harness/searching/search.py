@@ -141,7 +141,9 @@ class Search:
             }
             for name in (name for name, kind in kinds.items() if kind == "regressed"):
                 self.lineage.confirm_regression(name, self._baseline, self.runner, self.suite.options)
-            untried = [name for name, kind in kinds.items() if kind == "new"]
+            # In a new build, a regression can hide within the rule of an older fault.
+            doubtful = ("new", "unchanged") if self._baseline.build != now.build else ("new",)
+            untried = [name for name, kind in kinds.items() if kind in doubtful]
             self.lineage.replay_on_release(untried, release, self.suite.options)
             changes = compare(self.unit, self._baseline, now)
         if self._lost and all(change.kind != "support_lost" for change in changes):

@@ -1,6 +1,7 @@
 """Generated cases of every operator: valid, agreed on by a second implementation, far-reaching and sensitive."""
 
 import itertools
+import locale
 import os
 import warnings
 from collections import defaultdict
@@ -28,6 +29,14 @@ from epconform.reports.verdicts import Verdict
 GRAPHS = int(os.environ.get("EPCONFORM_TEST_GRAPHS", "60"))
 
 pytestmark = pytest.mark.parametrize("op", sorted(STRATEGIES))
+
+
+@pytest.fixture(autouse=True)
+def keep_the_locale():
+    """onnx.reference's StringNormalizer sets it for the whole process."""
+    before = locale.setlocale(locale.LC_ALL)
+    yield
+    locale.setlocale(locale.LC_ALL, before)
 
 
 def trials(op, seed, count=GRAPHS):
