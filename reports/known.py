@@ -30,6 +30,10 @@ class KnownIssue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     link: str = ""
     place: str = ""  # file and line
 
+    @property
+    def is_of_graphs(self) -> bool:
+        return any(map(_GRAPH_FEATURE.search, parse(self.when).features()))
+
     def applies_to(self, backend: str, version: str) -> bool:
         name = backend.partition("@")[0].casefold()
         return any(fnmatchcase(name, pattern.casefold()) for pattern in self.backend) and _within(
@@ -40,7 +44,7 @@ class KnownIssue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         """An issue explains several nodes together only if its condition speaks of a graph."""
         return (
             (verdict in self.verdict or (verdict == Verdict.IMPRECISE and Verdict.WRONG in self.verdict))
-            and (features["nodes"] == 1 or any(map(_GRAPH_FEATURE.search, parse(self.when).features())))
+            and (features["nodes"] == 1 or self.is_of_graphs)
             and ("*" in self.op or not set(map(str.casefold, ops)).isdisjoint(map(str.casefold, self.op)))
             and self.message in message
             and parse(self.when).holds(features)

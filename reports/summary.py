@@ -10,7 +10,7 @@ from .changes import Changes, between, collect, recorded
 from .folding import fold_changes, folds
 from .known import KnownIssue
 from .nights import Night, night_of, paired
-from .records import FORMAT, OPS, BackendInfo, Baseline, Change, Finding, Point, Rule, Unit
+from .records import FORMAT, GRAPHS, OPS, BackendInfo, Baseline, Change, Finding, Point, Rule, Unit
 from .run import RunFolder, UnitResult, write_json
 from .verdicts import Verdict
 
@@ -213,5 +213,6 @@ def _not_seen(night: Night, matrix: list[Entry], findings: list[Finding]) -> lis
         issue
         for issue in dict.fromkeys(issue for run in night.runs for issue in run.manifest.known)
         if issue.place not in seen
+        and (not issue.is_of_graphs or any(entry.suite == GRAPHS for entry in matrix))
         and any(issue.applies_to(*backend) for op in issue.op for backend in searched[op.casefold()].items())
     ]

@@ -51,6 +51,8 @@ class Axis(NamedTuple):
         scale = np.float32(under / over if over else math.inf)
         hit = (short / scale == travel) & (short * (1 / scale) == travel) & (short * np.float32(over / under) == travel)
         hit &= offset * 64 % 1 == 0 and start * 64 % 1 == 0 and end * 64 % 1 == 0
+        if transformation == "half_pixel_symmetric":  # its offset is computed from the rounded scale
+            hit &= float(scale) * size == width
         extent = np.abs(travel) + (size if transformation in (CROP, "half_pixel_symmetric") else 1)
         return travel + offset, np.where(hit, 0, 3 * precision(FLOAT32).unit * extent)
 
