@@ -143,12 +143,23 @@ def _without_fragments(causes: list[Cause], passed: list[Result]) -> list[Cause]
         loose = [not cause.solid for cause in (first, second)]
         if any(loose) if same_message else all(loose) and dtypes[0] & dtypes[1]:
             results = first.results + second.results
-            joint: Condition = cover([r.features for r in results], [r.features for r in passed])
+            joint = cover([r.features for r in results], [r.features for r in passed])
             exceptions = sum(joint.holds(result.features) for result in passed)
             if not same_message and second.stands and exceptions > 2 * (first.exceptions + second.exceptions) + 8:
                 continue  # they have too little in common
-            if not joint.parts and first.condition and second.condition:
-                joint = Join("or", (first.condition, second.condition))
+            either = [part for cause in (first, second) for part in _alternatives(cause.condition)]
+            if not joint.parts and exceptions and first.condition and second.condition and len(either) <= 3:
+                joint = Join("or", tuple(either))
+            elif not joint.parts and exceptions:
+                joint = None
             others = [cause for cause in causes if cause is not first and cause is not second]
-            return _without_fragments(_assigned(first.outcome, [joint], results, passed) + others, passed)
+            return _without_fragments(
+                _assigned(first.outcome, [joint] if joint else [], results, passed) + others, passed
+            )
     return causes
+
+
+def _alternatives(condition: Condition | None) -> Sequence[Condition]:
+    if isinstance(condition, Join) and condition.word == "or":
+        return condition.parts
+    return [condition] if condition else []
