@@ -12,7 +12,7 @@ from support import planted_env, runner_for
 from epconform.cases.draw import Reject
 from epconform.cases.generation import cells
 from epconform.cases.graphs import generation, growing, quantized
-from epconform.cases.graphs.fusions import PATTERNS
+from epconform.cases.graphs.fusions import PATTERNS, casts
 from epconform.cases.graphs.generation import generate_graphs, graph_ops
 from epconform.harness.files.storage import complete_model, load_case
 from epconform.harness.judging.judge import compare
@@ -177,3 +177,10 @@ def test_quantized_instance_normalization_at_rank_3_with_batch_2_gets_a_verdict_
         results = Packer(runner, SessionOptions()).judge([prepare(case.only(0), runner.latitude) for case in cases])
     print([(result.verdict, result.message, result.notes) for result in results])
     assert any(result.verdict is not Verdict.INCONCLUSIVE for result in results)
+
+
+def test_a_fault_of_two_casts_together_is_a_finding_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(generation, "_families", lambda *_: [casts])
+    with closing(runner_for("cpu@1.25.0")) as runner:
+        findings = findings_of(runner, "Cast", tmp_path, lambda case: True, cases=1000)
+    assert any("Cast.feeds.Cast" in finding.rule and finding.verdict is Verdict.WRONG for finding in findings)

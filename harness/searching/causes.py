@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
     symptom: str = ""
     issue: KnownIssue | None = None
     ops: frozenset[str] = frozenset()  # of a graph, those of its fewest failing nodes
+    several: bool = False  # a fault of two Casts together is not that of one
 
 
 PASSED, DECLINED = Outcome(Verdict.PASS), Outcome(Verdict.UNSUPPORTED)
@@ -74,7 +75,7 @@ def all_causes(samples: Samples) -> list[Cause]:
 def _is_face_of(cause: Cause, main: Cause) -> bool:
     first, second = cause.outcome, main.outcome
     if (
-        first.ops != second.ops
+        (first.ops, first.several) != (second.ops, second.several)
         or first.issue
         or second.issue
         or not (first.verdict.failed and second.verdict.failed and main.solid)

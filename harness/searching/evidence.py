@@ -28,7 +28,8 @@ class Evidence:
             if issue.explains(result.case.ops, verdict, result.message, result.features):
                 return Outcome(issue.verdict[0], issue=issue)
         verdict = Verdict.WRONG if verdict is Verdict.IMPRECISE else verdict
-        return Outcome(verdict, result.judgement.symptom, ops=frozenset(result.case.ops))
+        ops, several = frozenset(result.case.ops), len(result.case.graph.nodes) > 1
+        return Outcome(verdict, result.judgement.symptom, ops=ops, several=several)
 
     def add(self, results: Iterable[Result], aimed: bool = False) -> None:
         """Results that were `aimed` at a rule are kept even when the sample is full."""
