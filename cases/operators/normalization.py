@@ -47,12 +47,18 @@ def batch_normalization(draw: Draw) -> NodeSpec:
     )
 
 
-@instances("LayerNormalization")
-def layer_normalization(draw: Draw) -> NodeSpec:
+def _trailing_axes(draw: Draw) -> tuple[Shape, int | None, Shape]:
+    """The input's shape, the first axis to normalize, and the shape from there on."""
     shape = draw.shape(min_rank=1, max_rank=5)
     axis = draw.maybe(draw.axis(len(shape)), 0.7)
     normalized = shape[-1 if axis is None else axis :]
     seldom_empty(draw, normalized)
+    return shape, axis, normalized
+
+
+@instances("LayerNormalization")
+def layer_normalization(draw: Draw) -> NodeSpec:
+    shape, axis, normalized = _trailing_axes(draw)
     scale, bias = (draw.broadcastable_to(shape) if draw.chance(0.15) else normalized for _ in range(2))
     return node(
         tensor(shape),
@@ -90,10 +96,7 @@ def mean_variance_normalization(draw: Draw) -> NodeSpec:
 
 @instances("RMSNormalization")
 def rms_normalization(draw: Draw) -> NodeSpec:
-    shape = draw.shape(min_rank=1, max_rank=5)
-    axis = draw.maybe(draw.axis(len(shape)), 0.7)
-    normalized = shape[-1 if axis is None else axis :]
-    seldom_empty(draw, normalized)
+    shape, axis, normalized = _trailing_axes(draw)
     scale = draw.broadcastable_to(normalized) if draw.chance(0.2) else normalized
     stash_type = draw.pick((None, None, None, CODES[FLOAT32], CODES[draw.dtype]))
     return node(tensor(shape), tensor(scale, tame), axis=axis, epsilon=epsilon(draw), stash_type=stash_type)
